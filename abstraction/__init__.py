@@ -1,0 +1,33 @@
+"""What a model did: traces, their abstraction, and coverage criteria."""
+
+from abstraction.chain import MarkovChain
+from abstraction.criterion import Criterion
+from abstraction.deepstellar import CRITERIA, bscov, btcov, sbcov, wscov, wtcov
+from abstraction.errors import AbstractionError
+from abstraction.grid import Grid
+from abstraction.layers import Layer, choose_layer, find_layers
+from abstraction.profile import Abstraction
+from abstraction.similarity import stsim, ttsim
+from abstraction.trace import Trace
+from abstraction.tracer import Tracer
+
+__all__ = [
+    "CRITERIA",
+    "Abstraction",
+    "AbstractionError",
+    "Criterion",
+    "Grid",
+    "Layer",
+    "MarkovChain",
+    "Trace",
+    "Tracer",
+    "bscov",
+    "btcov",
+    "choose_layer",
+    "find_layers",
+    "sbcov",
+    "stsim",
+    "ttsim",
+    "wscov",
+    "wtcov",
+]

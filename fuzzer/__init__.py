@@ -1,0 +1,37 @@
+"""tracefuzz's Python interface. Each command is a function of the same name.
+
+Names are imported on first use, so that reading a campaign does not wait for torch or Ray.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fuzzer.commands.demo import demo
+    from fuzzer.commands.export import export
+    from fuzzer.commands.run import resume, run
+    from fuzzer.commands.status import history, status
+    from fuzzer.errors import CampaignError, UserError
+    from fuzzer.model.calling import Padded
+    from fuzzer.store.records import Status
+
+_HOMES = {
+    "CampaignError": "errors",
+    "Padded": "model.calling",
+    "Status": "store.records",
+    "UserError": "errors",
+    "demo": "commands.demo",
+    "export": "commands.export",
+    "history": "commands.status",
+    "resume": "commands.run",
+    "run": "commands.run",
+    "status": "commands.status",
+}
+
+__all__ = ["CampaignError", "Padded", "Status", "UserError", "demo", "export", "history", "resume", "run", "status"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fuzzer' has no attribute {name!r}")
+    return getattr(import_module(f"fuzzer.{_HOMES[name]}"), name)

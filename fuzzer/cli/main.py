@@ -1,0 +1,170 @@
+"""The commands: each a thin layer over the function of the same name in `fuzzer`."""
+
+import shlex
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from typer import Argument, Option
+
+import fuzzer
+from fuzzer.cli.terminal import Terminated, execute
+from fuzzer.cli.view import LiveView, summary
+from fuzzer.errors import UserError
+from fuzzer.store.records import Status
+
+app = typer.Typer(
+    help="Finds the inputs on which a PyTorch model goes wrong although nothing that matters has changed.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Campaign = Annotated[Path, Argument(metavar="DIR", help="The campaign's folder.")]
+ConfigFile = Annotated[Path, Argument(metavar="CONFIG", help="A campaign.yaml.")]
+Executions = Annotated[int | None, Option(metavar="N", help="How many mutants to run.")]
+Time = Annotated[str | None, Option(metavar="90s", help="How long to fuzz, such as 90s, 5m or 1h30m.")]
+Workers = Annotated[int | None, Option(metavar="N", help="By default one per GPU or core. 0 runs without Ray.")]
+Address = Annotated[str | None, Option(metavar="RAY", help="Join this Ray cluster rather than start a local one.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of CONFIG.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(metavar="DIR", help="A new folder; by default tracefuzz-demo.")] = None,
+    executions: Executions = None,
+    time: Time = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Train a small LSTM on MNIST, fuzz it, and draw its failures."""
+
+    def show(console: Console, result: Any) -> None:
+        _show_status(console, result, Path(result.campaign))
+        console.print(f"Originals beside their failures: {result.picture}")
+
+    execute(
+        _watched(lambda **live: fuzzer.demo(out, executions=executions, time=time, workers=workers, **live)),
+        show,
+        as_json,
+    )
+
+
+@app.command()
+def run(
+    config: ConfigFile,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the new campaign.")],
+    executions: Executions = None,
+    time: Time = None,
+    workers: Workers = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The random seed; by default 0.")] = None,
+    strategy: Annotated[str | None, Option(metavar="NAME", help="auto, random or deepstellar.")] = None,
+    address: Address = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Start a campaign. Without a budget it runs for a minute."""
+    options: Any = {"executions": executions, "time": time, "workers": workers, "seed": seed, "strategy": strategy}
+    _fuzz(
+        out, lambda **live: fuzzer.run(config, out, address=address, set=_parse(settings), **options, **live), as_json
+    )
+
+
+@app.command()
+def resume(
+    campaign: Campaign,
+    executions: Executions = None,
+    time: Time = None,
+    workers: Workers = None,
+    device: Annotated[str | None, Option(metavar="NAME", help="auto, cpu or cuda.")] = None,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Finish a campaign's budget or, with --executions or --time, run that much more."""
+    options: Any = {"executions": executions, "time": time, "workers": workers, "device": device}
+    _fuzz(campaign, lambda **live: fuzzer.resume(campaign, address=address, **options, **live), as_json)
+
+
+@app.command()
+def status(campaign: Campaign, as_json: Json = False) -> None:
+    """Show a campaign's figures, also while it runs."""
+    execute(lambda _: fuzzer.status(campaign), lambda console, result: _show_status(console, result, campaign), as_json)
+
+
+@app.command()
+def export(
+    campaign: Campaign,
+    out: Annotated[Path, Argument(metavar="OUT", help="A new .npz file, or a new folder.")],
+    queue: Annotated[bool, Option("--queue", help="Export the queue rather than the failures.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write the stored failures as an .npz file, or as ordinary files with an index."""
+    what = "queue entries" if queue else "failures"
+    execute(
+        lambda _: fuzzer.export(campaign, out, queue=queue),
+        lambda console, result: console.print(f"Wrote {result.exported:,} {what} to {result.path}"),
+        as_json,
+    )
+
+
+def _fuzz(folder: Path, command: Callable[..., Status], as_json: bool) -> None:
+    def if_stopped() -> Status | None:
+        with suppress(UserError):  # Stopped before there was a campaign.
+            return fuzzer.status(folder)
+        return None
+
+    execute(_watched(command), lambda console, result: _show_status(console, result, folder), as_json, if_stopped)
+
+
+def _watched(command: Callable[..., Any]) -> Callable[[Console], Any]:
+    def with_live_view(console: Console) -> Any:
+        with LiveView(console) as view:
+            return command(on_progress=view.show)
+
+    return with_live_view
+
+
+def _show_status(console: Console, status: Status, folder: Path) -> None:
+    console.print(summary(status), soft_wrap=False)
+    name = shlex.quote(str(folder))
+    if status.state == "running":
+        console.print("Running." + (f" Ray dashboard: {status.dashboard}" if status.dashboard else ""))
+    elif status.state == "stopped":
+        console.print(f"Stopped before the end of its budget. To go on: tracefuzz resume {name}")
+    else:
+        console.print(
+            "Finished." + (f" To see the failures: tracefuzz export {name} failures" if status.stored else "")
+        )
+
+
+def _parse(settings: list[str] | None) -> dict[str, Any]:
+    import yaml
+
+    parsed = {}
+    for setting in settings or ():
+        key, equals, value = setting.partition("=")
+        try:
+            parsed[key.strip()] = yaml.safe_load(value)
+        except yaml.YAMLError:
+            equals = ""
+        if not equals:
+            raise UserError(f"'--set {setting}' must be a key and a YAML value, as in --set grid.partitions=20.")
+    return parsed
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise Terminated
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    # A shell starts background jobs with SIGINT ignored, and then `kill -INT` would not stop a campaign.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    app(prog_name="tracefuzz")

@@ -1,0 +1,90 @@
+"""Where a command's words, result and exit status go."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+import typer
+from rich.console import Console
+
+from fuzzer.errors import CampaignError, UserError
+
+_Result = TypeVar("_Result")
+
+
+def console(stderr: bool = False) -> Console:
+    # Users' paths and labels pass through here, so nothing is read as markup.
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a command as Ctrl-C does."""
+
+
+def execute(
+    command: Callable[[Console], _Result],
+    show: Callable[[Console, _Result], None],
+    as_json: bool,
+    if_stopped: Callable[[], _Result | None] = lambda: None,
+) -> None:
+    """Runs `command`, which may write to standard error, and prints its result on standard output."""
+    errors = console(stderr=True)
+    result: Any = None
+    message, exit_status = None, 0
+    with _notes_to(errors), _stdout_to_stderr():
+        try:
+            result = command(errors)
+        except (UserError, CampaignError) as error:
+            message, exit_status = str(error), 2 if isinstance(error, UserError) else 3
+            errors.print(f"Error: {message}")
+        except KeyboardInterrupt as stop:
+            message, exit_status = (
+                "stopped",
+                128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT),
+            )
+            result = if_stopped()
+    if as_json:
+        print(msgspec.json.encode({"error": message} if result is None else result).decode())
+    elif result is not None:
+        show(console(), result)
+    raise typer.Exit(exit_status)
+
+
+class _Notes(logging.Handler):
+    def __init__(self, output: Console) -> None:
+        super().__init__()
+        self._output = output
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._output.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
+
+
+@contextmanager
+def _notes_to(output: Console) -> Iterator[None]:
+    logger, handler = logging.getLogger("tracefuzz"), _Notes(output)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """What the user's model or a library prints must not mix with the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,102 @@
+"""A campaign's figures for people."""
+
+import time
+from types import TracebackType
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from fuzzer.store.records import Status
+
+_SECONDS_BETWEEN_LINES = 5.0
+_RATE_WINDOW_SECONDS = 3.0
+
+
+def summary(status: Status, rate: float | None = None) -> Table:
+    coverage = (f"{name} {value:.1%}{'*' * (name in status.guide)}" for name, value in status.coverage.items())
+    left_out = f" ({status.seeds_left_out:,} more left out)" if status.seeds_left_out else ""
+    devices = [worker.device.partition(":")[0] for worker in status.workers]
+    rows = {
+        "Executions": f"{status.executions:,} in {_clock(status.seconds)}, {_rate(rate or status.rate)} a second",
+        "Faults": f"{status.faults:,}, in {status.seeds_broken:,} of {status.seeds:,} seeds{left_out}",
+        "Failures": f"{status.failures:,} seen, {status.stored:,} stored",
+        "Coverage": "  ".join(coverage),
+        "Queue": f"{status.queue:,} tests, guided by *, over {status.abstraction.states:,} states "
+        f"and {status.abstraction.transitions:,} transitions",
+        "Workers": ", ".join(f"{devices.count(device)} on {device}" for device in dict.fromkeys(devices)) or "none yet",
+    }
+    table = Table.grid(padding=(0, 2))
+    for name, text in rows.items():
+        table.add_row(Text(name, style="bold"), Text(text))
+    return table
+
+
+class LiveView:
+    """Redraws in place on a terminal. Elsewhere it prints a plain line every few seconds."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._live = Live(console=console, auto_refresh=False, transient=True)
+        self._recent: list[Status] = []
+        self._first: Status | None = None
+        self._drawn_at = 0.0
+
+    def __enter__(self) -> "LiveView":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, stack: TracebackType | None) -> None:
+        self._live.stop()
+
+    def show(self, status: Status) -> None:
+        if self._first is None:
+            self._first, self._drawn_at = status, time.monotonic() - _SECONDS_BETWEEN_LINES + 1
+            if status.dashboard:
+                self._console.print(f"Ray dashboard: {status.dashboard} (its token: ray get-auth-token)")
+        self._recent = [*(s for s in self._recent if s.seconds >= status.seconds - _RATE_WINDOW_SECONDS), status]
+        is_terminal = self._console.is_terminal
+        if time.monotonic() - self._drawn_at < (0.25 if is_terminal else _SECONDS_BETWEEN_LINES):
+            return
+        self._drawn_at = time.monotonic()
+        since = self._recent[0] if len(self._recent) > 1 else self._first
+        elapsed = status.seconds - since.seconds
+        rate = (status.executions - since.executions) / elapsed if elapsed else 0.0
+        left = _seconds_left(status, rate)
+        if is_terminal:
+            self._live.start()
+            self._live.update(self._panel(status, rate, left, status.seconds - self._first.seconds), refresh=True)
+        else:
+            guide = ", ".join(f"{name} {status.coverage[name]:.1%}" for name in status.guide)
+            self._console.print(
+                f"{_clock(status.seconds)}  {status.executions:,} executions, {_rate(rate)} a second, {guide}, "
+                f"{status.faults:,} faults, {_clock(left)} left"
+            )
+
+    @staticmethod
+    def _panel(status: Status, rate: float, left: float | None, spent: float) -> RenderableType:
+        bar = Table.grid(padding=(0, 2))
+        done = spent / (spent + left) if left is not None and spent else 0.0
+        bar.add_row(ProgressBar(total=1, completed=done, width=44), f"{_clock(left)} left")
+        return Group(summary(status, rate), bar)
+
+
+def _seconds_left(status: Status, rate: float) -> float | None:
+    estimates = []
+    if status.budget.seconds is not None:
+        estimates.append(status.budget.seconds - status.seconds)
+    if status.budget.executions is not None and rate:
+        estimates.append((status.budget.executions - status.executions) / rate)
+    return max(min(estimates), 0) if estimates else None
+
+
+def _rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 10 else f"{rate:.1f}"
+
+
+def _clock(seconds: float | None) -> str:
+    if seconds is None:
+        return "?"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"

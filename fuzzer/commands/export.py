@@ -1,0 +1,109 @@
+"""Writes a campaign's failures, or its queue, as ordinary files."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fuzzer.data.media import MEDIA
+from fuzzer.errors import CampaignError, UserError
+from fuzzer.store.campaign import Reader, read_campaign
+from fuzzer.store.records import Manifest, Test, unpack
+
+_Tests = list[tuple[int, Test]]
+
+
+class Export(msgspec.Struct):
+    path: str
+    exported: int
+
+
+def export(campaign: str | Path, out: str | Path, *, queue: bool = False) -> Export:
+    """Writes `out` as an `.npz` file if it is named so, and otherwise as a folder. It overwrites nothing.
+
+    Failures come fault by fault, the smallest first; the queue comes in the order of finding.
+    """
+    path = Path(out)
+    is_archive = path.suffix.lower() == ".npz"
+    if path.exists() and (is_archive or not path.is_dir() or any(path.iterdir())):
+        raise UserError(f"{path} already exists. Remove it, or export to another name.")
+    with read_campaign(Path(campaign)) as reader, _appearing_whole(path) as partial:
+        tests = list(reader.tests("queue" if queue else "failures"))
+        if not queue:
+            tests.sort(key=lambda entry: (entry[1].origin, entry[1].outcome, entry[1].distance))
+        (_write_archive if is_archive else _write_folder)(reader, tests, partial)
+    return Export(str(path), len(tests))
+
+
+@contextmanager
+def _appearing_whole(path: Path) -> Iterator[Path]:
+    try:
+        path.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".export-", dir=path if path.is_dir() else path.absolute().parent) as scratch:
+            partial = Path(scratch) / "partial"
+            yield partial
+            # An empty folder that the user made stays the same folder: it may be a mount, or their shell's.
+            moves = {file: path / file.name for file in partial.iterdir()} if path.is_dir() else {partial: path}
+            for source, destination in moves.items():
+                source.rename(destination)
+    except OSError as error:
+        raise CampaignError(f"Cannot write {path}: {error.strerror}. Export somewhere else.") from error
+
+
+def _columns(manifest: Manifest, test: Test) -> dict[str, Any]:
+    seed = manifest.seeds[test.origin]
+    return {"seed": seed.position, "label": seed.label, "predicted": test.predicted}
+
+
+def _write_archive(reader: Reader, tests: _Tests, path: Path) -> None:
+    manifest = reader.manifest()
+    # With no tests, the first original gives the empty arrays their shapes and types.
+    rows = tests or [next(reader.tests("queue"))]
+    items = [unpack(reader.input(number)) for number, _ in rows]
+    arrays = MEDIA[manifest.form.medium].to_arrays(items, manifest.form)
+    columns = [_columns(manifest, test) for _, test in rows]
+    answered: Any = next(reader.tests("queue"))[1].predicted
+    blank = {int: -1, str: ""}.get(type(answered), np.full(np.shape(answered), np.nan))
+    for name in ("seed", "label", "predicted"):
+        arrays[name] = np.array([blank if row[name] is None else row[name] for row in columns])
+    with path.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, **{name: array[: len(tests)] for name, array in arrays.items()})
+
+
+def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
+    manifest = reader.manifest()
+    medium, classes = MEDIA[manifest.form.medium], manifest.config["classes"]
+    names = ["label_name", "predicted_name"] if classes else []
+    inputs = [medium.column] if medium.column else list(manifest.form.features)
+    folder.mkdir()
+    with (
+        (folder / "index.csv").open("w", encoding="utf-8", newline="") as sheet,
+        (folder / "index.jsonl").open("wb") as lines,
+    ):
+        header = [*inputs, "seed", "label", "predicted", *names]
+        table = csv.writer(sheet)
+        table.writerow(map(_as_text, header))
+        for number, test in tests:
+            row = _columns(manifest, test)
+            stem = folder / f"seed{row['seed']:04}-{number:06}"
+            row = medium.write(unpack(reader.input(number)), stem, manifest.form) | row
+            for name in names:
+                index = row[name.removesuffix("_name")]
+                row[name] = classes[index] if isinstance(index, int) else None
+            table.writerow(_as_text(row[name]) for name in header)
+            row |= {"id": number, "recipe": test.recipe, "distance": test.distance, "coverage_delta": test.delta}
+            extras = {"original": manifest.seeds[test.origin].name, "error": test.error}
+            lines.write(msgspec.json.encode(row | {key: text for key, text in extras.items() if text}) + b"\n")
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and (
+        value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r")
+    )
+    return f"'{value}" if is_formula else value

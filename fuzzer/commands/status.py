@@ -1,0 +1,23 @@
+"""A campaign's figures, also while it runs."""
+
+from pathlib import Path
+
+from fuzzer.store import lock
+from fuzzer.store.campaign import read_campaign
+from fuzzer.store.records import Figures, Status
+
+
+def status(campaign: str | Path) -> Status:
+    """The figures as of the last commit."""
+    folder = Path(campaign)
+    with read_campaign(folder) as reader:
+        figures = reader.status()
+    figures.state = "finished" if figures.is_spent else "running" if lock.is_held(folder) else "stopped"
+    return figures
+
+
+def history(campaign: str | Path) -> list[Figures]:
+    """The figures over time, from the originals alone to the last commit."""
+    with read_campaign(Path(campaign)) as reader:
+        points, latest = reader.history(), reader.status().figures()
+    return [*(point for point in points if point.executions < latest.executions), latest]

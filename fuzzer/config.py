@@ -1,0 +1,150 @@
+"""`campaign.yaml`: its keys, and how it is read."""
+
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+
+from fuzzer.errors import UserError
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def _to_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.replace(" ", "").lower()
+    if re.fullmatch(r"(\d+(\.\d+)?[dhms])+|\d+(\.\d+)?", text) is None:
+        raise ValueError("must be a duration such as 90s, 5m or 1h30m")
+    return sum(float(amount) * _SECONDS.get(unit, 1) for amount, unit in re.findall(r"([\d.]+)([dhms]?)", text))
+
+
+def _to_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Duration = Annotated[float, BeforeValidator(_to_seconds), Field(gt=0)]
+CriterionName = Annotated[str, BeforeValidator(lambda name: name if ":" in str(name) else str(name).lower())]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class GridOptions(Section):
+    components: PositiveInt = 3
+    partitions: PositiveInt = 10
+
+
+class Columns(Section):
+    """Names of CSV columns, where they are not the usual ones."""
+
+    input: str | None = None
+    label: str | None = None
+    ignore: list[str] = []
+
+
+class Limits(Section):
+    """The part of the configuration that `resume` may change."""
+
+    executions: PositiveInt | None = None
+    time: Duration | None = None
+    workers: Annotated[int, Field(ge=0)] | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class Config(Limits):
+    """Every key is described in docs/configuration.md."""
+
+    model: str
+    kind: str
+    seeds: str
+    train: str | None = None
+    preprocess: str | None = None
+    postprocess: str | None = None
+    reset: str | None = None
+    layer: str | None = None
+
+    columns: Columns = Columns()
+    classes: list[str] | None = None
+    channels: Literal[1, 3] | None = None
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    frames: PositiveInt = 16
+    sample_rate: PositiveInt | None = None
+
+    strategy: str = "auto"
+    guide: Annotated[list[CriterionName], Field(min_length=1), BeforeValidator(_to_list)] | None = None
+    criteria: dict[CriterionName, dict[str, Any] | None] = {}
+    grid: GridOptions = GridOptions()
+    mutation: dict[str, Any] = {}
+    oracle: str | None = None
+    tolerance: Annotated[float, Field(ge=0)] | None = None
+    keep: PositiveInt | Literal["all"] = 3
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    batch_size: PositiveInt | None = None
+
+
+def read_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> tuple[Config, Path]:
+    """The configuration under `overrides`, whose keys may be dotted, and the folder that its paths start from."""
+    if isinstance(source, Mapping):
+        settings, root, where = _plain(source), Path.cwd(), "the configuration"
+    else:
+        settings, root, where = _read_yaml(Path(source)), Path(source).absolute().parent, str(source)
+    for dotted, value in overrides.items():
+        *sections, key = dotted.split(".")
+        section = settings
+        for name in sections:
+            if not isinstance(section.get(name), dict):
+                section[name] = {}
+            section = section[name]
+        section[key] = _plain(value)
+    return validate(Config, settings, f"{where} or the options" if overrides else where), root
+
+
+def _plain(value: Any) -> Any:
+    """A deep copy, with paths as text."""
+    if isinstance(value, Mapping):
+        return {key: _plain(part) for key, part in value.items()}
+    return str(value) if isinstance(value, Path) else value
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Give the path of a campaign.yaml.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML. Correct this:\n{error}") from error
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} must hold 'key: value' lines, with at least model, kind and seeds.")
+    return settings
+
+
+def validate(schema: type[_Model], settings: Mapping[str, Any], where: str) -> _Model:
+    try:
+        return schema.model_validate(settings)
+    except ValidationError as error:
+        problems = dict.fromkeys(_problem(schema, detail) for detail in error.errors())
+        raise UserError(f"In {where}: {' '.join(problems)}") from None
+
+
+def _problem(schema: Any, detail: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, detail["loc"]))
+    if detail["type"] == "missing":
+        return f"{key!r} is missing; add it."
+    if detail["type"] != "extra_forbidden":
+        key = key.partition(".constrained")[0].partition(".literal")[0]
+        return f"{key!r} is {detail['input']!r}: {detail['msg'].removeprefix('Value error, ')}."
+    for part in detail["loc"][:-1]:
+        schema = schema.model_fields[part].annotation if hasattr(schema, "model_fields") else get_args(schema)[-1]
+    return f"{key!r} is not a known key. {suggestion(detail['loc'][-1], list(schema.model_fields))}"
+
+
+def suggestion(name: str, known: list[str]) -> str:
+    close = get_close_matches(str(name).lower(), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."

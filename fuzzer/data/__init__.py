@@ -1,0 +1,1 @@
+"""Users' inputs and labels, from whatever files they are in."""

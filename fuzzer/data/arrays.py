@@ -1,0 +1,77 @@
+"""Inputs in `.npz` and `.npy` files."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuzzer.config import Config
+from fuzzer.data.media import Medium
+from fuzzer.data.source import Block, Source, reading
+from fuzzer.errors import UserError
+
+_MOST_BYTES_IN_MEMORY = 2**27
+_SAMPLE_BYTES = 2**24
+
+
+class ArraySource(Source):
+    """`x`, with `y` and waveforms' `lengths` if they are there. A large `x` is mapped from disk."""
+
+    def __init__(self, path: Path, medium: Medium, config: Config) -> None:
+        super().__init__(str(path), medium)
+        self._held: NDArray[Any] | None = None
+        self._extras: dict[str, NDArray[Any]] = {}
+        self._file = path
+        with reading(path, "Save plain arrays with numpy.savez(path, x=inputs, y=labels)."):
+            if path.suffix.lower() == ".npz":
+                self._open_archive(path)
+            x = self._x()
+            self._count = len(x)
+        if not self._count:
+            raise UserError(f"{path} holds no inputs. Give at least one.")
+        for name, values in self._extras.items():
+            if values.shape[:1] != x.shape[:1]:
+                raise UserError(
+                    f"{path} has {len(x)} inputs, but {name!r} has the shape {list(values.shape)}. Make them agree."
+                )
+        with reading(f"the inputs in {path}"):
+            self.form = medium.form_of(np.asarray(x[: max(_SAMPLE_BYTES * len(x) // max(x.nbytes, 1), 1)]), config)
+
+    def _open_archive(self, path: Path) -> None:
+        with zipfile.ZipFile(path) as archive, np.load(path) as arrays:
+            names = {name.lower(): name for name in arrays.files}
+            if "x" not in names and len(names) != 1:
+                raise ValueError(f"it has no array 'x', only {', '.join(arrays.files) or 'nothing'}")
+            x = names.get("x", arrays.files[0])
+            self._extras = {key: arrays[names[key]] for key in ("y", "lengths") if key in names and names[key] != x}
+            if "y" not in names and (others := [names[key] for key in names if key.startswith(("label", "target"))]):
+                self._extras["y"] = arrays[others[0]]
+            if archive.getinfo(f"{x}.npy").file_size <= _MOST_BYTES_IN_MEMORY:
+                self._held = arrays[x]
+            else:
+                self._scratch = TemporaryDirectory(prefix="tracefuzz-")
+                self._file = Path(archive.extract(f"{x}.npy", self._scratch.name))
+
+    def _x(self) -> NDArray[Any]:
+        # Mapped anew for each block, so that pages already read do not stay in memory.
+        return np.load(self._file, mmap_mode="r") if self._held is None else self._held
+
+    def blocks(self, size: int, config: Config) -> Iterator[Block]:
+        for start in range(0, self._count, size):
+            rows = slice(start, start + size)
+            x: Any = np.array(self._x()[rows])
+            with reading(f"the inputs in {self.name}"):
+                if "lengths" in self._extras and self.medium.name == "audio":
+                    clips = (clip[None, :length] for clip, length in zip(x, self._extras["lengths"][rows], strict=True))
+                    items: Any = [self.medium.from_array(clip, self.form, config)[0] for clip in clips]
+                else:
+                    items = self.medium.from_array(x, self.form, config)
+            labels = self._extras["y"][rows].tolist() if "y" in self._extras else [None] * len(x)
+            yield Block(items, labels, [None] * len(x))
+
+    def labels(self, config: Config) -> list[Any]:
+        return self._extras["y"].tolist() if "y" in self._extras else []

@@ -1,0 +1,78 @@
+"""What every set of inputs has in common."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fuzzer.config import Config
+from fuzzer.data.media import Medium
+from fuzzer.errors import UserError, explain
+from fuzzer.store.records import Form
+
+if TYPE_CHECKING:
+    from mutators import Items
+
+_Row = TypeVar("_Row")
+
+
+class Block(NamedTuple):
+    items: "Items"
+    labels: list[Any]
+    """As the user wrote them; None where there is none."""
+    names: list[str | None]
+
+
+class Source(ABC):
+    """Inputs that can be read again and again, a block at a time."""
+
+    def __init__(self, name: str, medium: Medium) -> None:
+        self.name = name
+        self.medium = medium
+        self.form = Form(medium.name)
+
+    @abstractmethod
+    def blocks(self, size: int, config: Config) -> Iterator[Block]: ...
+
+    def labels(self, config: Config) -> Iterable[Any]:
+        """Without decoding the inputs, where that is possible."""
+        return (label for block in self.blocks(256, config) for label in block.labels)
+
+    def fingerprint(self, config: Config) -> str:
+        """Of the content, so that a copied or re-saved file is still the same data."""
+        digest = hashlib.sha256()
+        for block in self.blocks(256, config):
+            parts: Any = [block.items] if isinstance(block.items, np.ndarray) else block.items
+            for part in parts:
+                digest.update(repr(part if isinstance(part, str) else part.shape).encode())
+                digest.update(b"" if isinstance(part, str) else np.ascontiguousarray(part).data)
+            digest.update(repr(block.labels).encode())
+        return digest.hexdigest()
+
+    def read_all(self, config: Config) -> Block:
+        blocks = list(self.blocks(4096, config))
+        if not blocks:
+            raise UserError(f"{self.name} holds no inputs. Give at least one.")
+        return Block(*(list(chain.from_iterable(field)) for field in zip(*blocks, strict=True)))
+
+
+@contextmanager
+def reading(what: object, advice: str = "") -> Iterator[None]:
+    """Names the file in whatever goes wrong with it. Decoders raise errors of many types."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        cause = str(error).rstrip(".") if type(error) is ValueError else explain(error)
+        raise UserError(f"Cannot use {what}: {cause}. {advice}".strip()) from error
+
+
+def in_groups(rows: Iterable[_Row], size: int) -> Iterator[list[_Row]]:
+    remaining = iter(rows)
+    while group := list(islice(remaining, size)):
+        yield group

@@ -1,0 +1,1 @@
+"""The head, the workers, and the loop between them."""

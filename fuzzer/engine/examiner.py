@@ -1,0 +1,68 @@
+"""Runs inputs, reads their coverage, and writes them up as tests."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+from torch import Tensor
+
+from abstraction import Abstraction, Criterion
+from fuzzer.engine.messages import Finding
+from fuzzer.model.runner import Execution, Runner
+from fuzzer.oracles import Oracle, Verdict
+from fuzzer.store.records import Array, Test, pack
+from mutators import Batch, Mutator, Recipes
+
+
+class Examiner:
+    def __init__(
+        self,
+        runner: Runner,
+        mutator: Mutator,
+        oracle: Oracle,
+        abstraction: Abstraction,
+        criteria: Mapping[str, Criterion],
+    ) -> None:
+        self.runner, self.mutator, self.oracle, self.criteria = runner, mutator, oracle, criteria
+        self._abstraction = abstraction
+        shared = dict.fromkeys([abstraction.project, *(criterion.summarise for criterion in criteria.values())])
+        self._summarisers = list(shared)
+        self._summary_of = {name: self._summarisers.index(criterion.summarise) for name, criterion in criteria.items()}
+
+    def run(self, batch: Batch) -> Execution:
+        return self.runner.run(batch, self._summarisers)
+
+    def judge(self, execution: Execution, recipes: Recipes) -> Verdict:
+        return self.oracle.verdict(execution.outputs, recipes.origins, list(execution.errors))
+
+    def features(self, execution: Execution, names: Iterable[str]) -> dict[str, Tensor]:
+        return {name: self.criteria[name].features(execution.summaries[self._summary_of[name]]) for name in names}
+
+    def write_up(self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict) -> list[Finding]:
+        """One finding a row. Its delta still lists every feature reached; the ledger cuts it down."""
+        features = {name: rows.tolist() for name, rows in self.features(execution, self.criteria).items()}
+        path = self._abstraction.locate(execution.summaries[0])
+        cells, steps = path.states.int().cpu().numpy(), path.steps.tolist()
+        outputs = execution.outputs if isinstance(execution.outputs, list) else execution.outputs.cpu().numpy()
+        answers, descriptions = self.oracle.answers(execution.outputs), self.mutator.describe(recipes)
+        origins, parameters = recipes.origins.tolist(), recipes.parameters.cpu().numpy().astype("<f4")
+        distances = self.mutator.distance(recipes).tolist()
+        failed, outcomes = verdict.failed.tolist(), verdict.outcome.tolist()
+        findings = []
+        for row, item in enumerate(batch.items()):
+            value = pack(item)
+            content = value.encode() if isinstance(value, str) else value.data
+            test = Test(
+                origin=origins[row],
+                parameters=parameters[row].tobytes(),
+                recipe=descriptions[row],
+                distance=distances[row],
+                digest=hashlib.sha256(content).digest()[:12],
+                output=pack(outputs[row]),
+                predicted=answers[row] if outcomes[row] >= 0 else None,
+                path=Array.of(cells[row, : steps[row]]),
+                delta={name: list(set(rows[row]) - {-1}) for name, rows in features.items()},
+                outcome=outcomes[row] if failed[row] else None,
+                error=execution.errors.get(row),
+            )
+            findings.append(Finding(test, value))
+        return findings

@@ -1,0 +1,101 @@
+"""The rules for which tests are worth storing.
+
+The head applies them to the truth, and each worker to its own copy, so that it sends only what may pass.
+"""
+
+import math
+from bisect import insort
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from fuzzer.store.records import Manifest, Test
+
+# A failure displaces another only if it is clearly smaller: each one costs a run of its own to confirm.
+_CLEARLY_SMALLER = 0.9
+
+Fault = tuple[int, int]
+
+
+class Notice(Struct, array_like=True):
+    """The part of a stored test that a ledger and a queue need."""
+
+    origin: int
+    outcome: int | None
+    parameters: bytes
+    distance: float
+    digest: bytes
+    delta: dict[str, list[int]]
+
+    @classmethod
+    def of(cls, test: Test) -> "Notice":
+        return cls(test.origin, test.outcome, test.parameters, test.distance, test.digest, test.delta)
+
+
+class _Kept(NamedTuple):
+    distance: float
+    digest: bytes
+
+
+class Ledger:
+    def __init__(self, manifest: Manifest) -> None:
+        self._weights: dict[str, list[float]] = {name: w.numpy().tolist() for name, w in manifest.weights.items()}
+        self._totals = {name: math.fsum(weights) for name, weights in self._weights.items()}
+        self._reached = dict.fromkeys(self._weights, 0.0)
+        self._covered: dict[str, set[int]] = {name: set() for name in self._weights}
+        self._failed_at: dict[str, set[int]] = {name: set() for name in manifest.config["guide"]}
+        keep: int | Literal["all"] = manifest.config["keep"]
+        self._keep = math.inf if keep == "all" else keep
+        self._smallest: dict[Fault, list[_Kept]] = {}
+        self._digests: set[tuple[int, bytes]] = set()
+        self._broken: set[int] = set()
+
+    @property
+    def faults(self) -> int:
+        return len(self._smallest)
+
+    @property
+    def seeds_broken(self) -> int:
+        return len(self._broken)
+
+    def coverage(self) -> dict[str, float]:
+        # Rounded, so that the order of summing leaves no mark.
+        return {name: round(self._reached[name] / (total or 1), 9) for name, total in self._totals.items()}
+
+    def is_small_enough(self, fault: Fault, distance: float) -> bool:
+        kept = self._smallest.get(fault, [])
+        return len(kept) < self._keep or distance < _CLEARLY_SMALLER * kept[-1].distance
+
+    def admits(self, test: Test) -> bool:
+        """Whether to store the test. Cuts its delta down to what the queue still lacks, and marks a novel one."""
+        delta = {name: set(features) - self._covered[name] for name, features in test.delta.items()}
+        test.delta = {name: sorted(features) for name, features in delta.items() if features}
+        if test.outcome is None:
+            return any(self._has_weight(name, delta.get(name, set())) for name in self._failed_at)
+        if (test.origin, test.digest) in self._digests:
+            return False
+        test.is_novel = any(
+            self._has_weight(name, delta.get(name, set()) - known) for name, known in self._failed_at.items()
+        )
+        return test.is_novel or self.is_small_enough((test.origin, test.outcome), test.distance)
+
+    def record(self, test: Test | Notice) -> bytes | None:
+        """Takes note of a stored test. Returns the digest of a failure that is no longer among the smallest."""
+        if test.outcome is None:
+            for name, features in test.delta.items():
+                fresh = set(features) - self._covered[name]
+                self._covered[name] |= fresh
+                self._reached[name] += sum(map(self._weights[name].__getitem__, fresh))
+            return None
+        for name, known in self._failed_at.items():
+            known.update(test.delta.get(name, ()))
+        if (test.origin, test.digest) in self._digests:
+            return None
+        self._digests.add((test.origin, test.digest))
+        self._broken.add(test.origin)
+        kept = self._smallest.setdefault((test.origin, test.outcome), [])
+        insort(kept, _Kept(test.distance, test.digest))
+        return kept.pop().digest if len(kept) > self._keep else None
+
+    def _has_weight(self, criterion: str, features: set[int]) -> bool:
+        return any(map(self._weights[criterion].__getitem__, features))

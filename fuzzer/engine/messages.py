@@ -1,0 +1,45 @@
+"""What the head and the workers send each other."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fuzzer.store.records import Manifest, Test, Value
+
+
+class Finding(NamedTuple):
+    test: Test
+    input: Value
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """All that a worker needs, apart from the model itself."""
+
+    manifest: Manifest
+    root: str
+    profile: bytes
+    originals: list[Value]
+    outputs: list[Value]
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    worker: int
+    executions: int
+    executions_so_far: int
+    deadline: float | None
+    """By the wall clock."""
+    news: bytes
+    """The tests that others have stored since this worker's last job: a MessagePack list of `Notice`."""
+
+
+@dataclass
+class Result:
+    job: int
+    worker: int
+    executions: int = 0
+    failures: int = 0
+    unconfirmed: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    """Only the tests that looked new to the worker, in the order of finding."""

@@ -1,0 +1,106 @@
+"""A worker's copy of the queue and coverage, and its choice of what to send to the head."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fuzzer.engine.examiner import Examiner
+from fuzzer.engine.frontier import Frontier
+from fuzzer.engine.ledger import Ledger, Notice
+from fuzzer.engine.messages import Result
+from fuzzer.model.runner import Execution
+from fuzzer.oracles import Verdict
+from fuzzer.store.records import Manifest, Test
+from mutators import Batch, Recipes
+from mutators.recipes import rows_where
+
+
+class Triage:
+    def __init__(self, manifest: Manifest, examiner: Examiner) -> None:
+        self._examiner = examiner
+        self._guide: list[str] = manifest.config["guide"]
+        self._keeps_all = manifest.config["keep"] == "all"
+        self._ledger = Ledger(manifest)
+        weights = {name: examiner.criteria[name].weights for name in self._guide}
+        self._uncovered, self._unfailed = Frontier(weights), Frontier(weights)
+        self._device = examiner.mutator.device
+        self._storage = examiner.mutator.unchanged(self._tensor([]))
+        self._queued = 0
+
+    @property
+    def queue(self) -> Recipes:
+        return self._storage[: self._queued]
+
+    def learn(self, notices: Sequence[Notice]) -> None:
+        """Takes in what other workers, or earlier runs, have stored."""
+        for notice in notices:
+            self._note(notice)
+        self._enqueue([notice for notice in notices if notice.outcome is None])
+
+    def sift(self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict, result: Result) -> Tensor:
+        """Adds a batch's counts and findings to `result`. Returns which rows joined the queue."""
+        examiner = self._examiner
+        features = examiner.features(execution, self._guide)
+        failed = rows_where(verdict.failed)
+        passes = self._uncovered.pioneers(features, rows_where(verdict.margin >= 0))
+        suspects = sorted({*self._unfailed.pioneers(features, failed), *self._smallest(recipes, verdict, failed)})
+        result.executions += len(recipes)
+        result.failures += len(failed)
+        queued = torch.zeros_like(verdict.failed)
+        if not passes and not suspects:
+            return queued
+
+        rows = self._tensor(passes + suspects)
+        recipes, chosen = recipes[rows], execution[rows]
+        if suspects:
+            first = replace(execution, summaries=[])[rows[: len(passes)]]
+            again = Execution.concatenate([first, examiner.runner.run_alone(batch[suspects])])
+            chosen = replace(again, summaries=chosen.summaries)
+        findings = examiner.write_up(recipes, batch[passes + suspects], chosen, examiner.judge(chosen, recipes))
+        joined = {}
+        for place, (row, finding) in enumerate(zip(passes + suspects, findings, strict=True)):
+            if place >= len(passes) and finding.test.outcome is None:
+                result.failures -= 1
+                result.unconfirmed += 1
+            elif self._ledger.admits(finding.test):
+                self._note(finding.test)
+                result.findings.append(finding)
+                if finding.test.outcome is None:
+                    joined[row] = finding.test
+        self._enqueue(list(joined.values()))
+        return queued.index_fill_(0, self._tensor(list(joined)), True)
+
+    def _smallest(self, recipes: Recipes, verdict: Verdict, failed: Tensor) -> list[int]:
+        """Each fault's smallest failure in this batch, if it would be kept."""
+        if self._keeps_all or not len(failed):
+            return failed.tolist()
+        failures = recipes[failed]
+        distances = self._examiner.mutator.distance(failures).cpu().numpy()
+        rows, origins, outcomes = torch.stack([failed, failures.origins, verdict.outcome[failed]]).cpu().numpy()
+        order = distances.argsort(kind="stable")
+        best = order[np.unique(((origins << 32) + outcomes)[order], return_index=True)[1]]
+        faults = zip(origins[best].tolist(), outcomes[best].tolist(), strict=True)
+        return rows[best][list(map(self._ledger.is_small_enough, faults, distances[best].tolist()))].tolist()
+
+    def _note(self, test: Test | Notice) -> None:
+        self._ledger.record(test)
+        self._unfailed.close(test.delta)
+        if test.outcome is None:
+            self._uncovered.close(test.delta)
+
+    def _enqueue(self, tests: Sequence[Test | Notice]) -> None:
+        if not tests:
+            return
+        start, self._queued = self._queued, self._queued + len(tests)
+        if self._queued > len(self._storage):
+            spare = self._examiner.mutator.unchanged(self._storage.origins.new_zeros(self._queued))
+            self._storage = Recipes.concatenate([self._storage, spare])
+        parameters = np.frombuffer(b"".join(test.parameters for test in tests), "<f4").reshape(len(tests), -1)
+        self._storage.origins[start : self._queued] = self._tensor([test.origin for test in tests])
+        self._storage.parameters[start : self._queued] = torch.tensor(parameters)
+
+    def _tensor(self, numbers: list[int]) -> Tensor:
+        return torch.tensor(numbers, dtype=torch.int64, device=self._device)

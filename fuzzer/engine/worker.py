@@ -1,0 +1,117 @@
+"""A worker: it mutates, runs and judges whole batches on one device."""
+
+import os
+import platform
+import time
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+
+from abstraction import Abstraction
+from fuzzer import parts
+from fuzzer.engine.examiner import Examiner
+from fuzzer.engine.ledger import Notice
+from fuzzer.engine.messages import Briefing, Job, Result
+from fuzzer.engine.pace import Pace
+from fuzzer.engine.triage import Triage
+from fuzzer.errors import UserError
+from fuzzer.model.calling import stacked_outputs
+from fuzzer.model.runner import Execution, Runner
+from fuzzer.model.target import Target
+from fuzzer.oracles import Verdict
+from fuzzer.search import Evaluation
+from fuzzer.store.records import WorkerStatus, unpack
+from mutators import Batch, Recipes
+
+
+class _BudgetSpent(Exception):
+    """Ends a search that asks for more than its job has left."""
+
+
+class Worker:
+    @torch.inference_mode()
+    def __init__(self, briefing: Briefing, target: Target) -> None:
+        manifest, project, device = briefing.manifest, target.project, target.device
+        originals = [unpack(value) for value in briefing.originals]
+        example = Batch.of(originals[:1], device)
+        target.attach(example, project.config.layer)
+        self._pace = Pace.of(manifest.sizes, device.type, project.config.batch_size)
+        self._mutator = parts.build_mutator(project, originals, device)
+        labels = [seed.label for seed in manifest.seeds]
+        abstraction = Abstraction.from_bytes(briefing.profile, device)
+        self._examiner = Examiner(
+            Runner(target, example, manifest.batching, self._pace.chunk),
+            self._mutator,
+            parts.build_oracle(project, labels, stacked_outputs(briefing.outputs, device), device),
+            abstraction,
+            parts.build_criteria(project, abstraction),
+        )
+        self._triage = Triage(manifest, self._examiner)
+        self._seed = project.config.seed
+        self._generator = torch.Generator(device)
+        self._search = parts.strategy(project).search(self._mutator, self._generator)
+        self._seconds_each = 0.0
+
+    def status(self) -> WorkerStatus:
+        return WorkerStatus(os.getpid(), platform.node(), str(self._mutator.device))
+
+    @torch.inference_mode()
+    def run(self, job: Job) -> Result:
+        self._triage.learn(msgspec.msgpack.decode(job.news, type=list[Notice]))
+        # The count keeps a resumed campaign from repeating draws, even if a job number comes round again.
+        entropy = np.random.SeedSequence([self._seed, job.number, job.executions_so_far])
+        self._generator.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
+        self._job, self._result = job, Result(job.number, job.worker)
+        try:
+            while allowance := self._allowance():
+                before = self._result.executions
+                size = min(self._pace.batch_after(job.executions_so_far + before), allowance)
+                self._search.step(self._triage.queue, self._evaluate, size)
+                if self._result.executions == before:
+                    raise UserError(f"{type(self._search).__name__}.step must evaluate at least one mutant.")
+        except _BudgetSpent:
+            pass
+        return self._result
+
+    def _allowance(self) -> int:
+        """How many more executions the job has room and time for."""
+        left = self._job.executions - self._result.executions
+        if self._job.deadline is None:
+            return left
+        seconds = self._job.deadline - time.time()
+        if seconds <= 0:
+            return 0
+        return min(left, int(seconds / self._seconds_each) + 1) if self._seconds_each else left
+
+    def _evaluate(self, recipes: Recipes) -> Evaluation:
+        pieces = list(self._run_pieces(recipes))
+        if not pieces:
+            raise _BudgetSpent
+        if len(pieces) == 1:
+            return pieces[0]
+        return Evaluation(
+            torch.cat([piece.rows for piece in pieces]),
+            Execution.concatenate([Execution(piece.outputs) for piece in pieces]).outputs,
+            Verdict(*map(torch.cat, zip(*(piece.verdict for piece in pieces), strict=True))),
+            torch.cat([piece.queued for piece in pieces]),
+        )
+
+    def _run_pieces(self, recipes: Recipes) -> Iterator[Evaluation]:
+        recipes = recipes[: self._job.executions - self._result.executions]
+        for group in self._mutator.groups(recipes):
+            while len(group) and (allowance := self._allowance()):
+                size = min(allowance, self._pace.batch)
+                rows, group = group[:size], group[size:]
+                yield self._run_piece(recipes[rows], rows)
+
+    def _run_piece(self, recipes: Recipes, rows: Tensor) -> Evaluation:
+        started = time.perf_counter()
+        batch = self._mutator.render(recipes)
+        execution = self._examiner.run(batch)
+        verdict = self._examiner.judge(execution, recipes)
+        queued = self._triage.sift(recipes, batch, execution, verdict, self._result)
+        self._seconds_each = (time.perf_counter() - started) / len(recipes)
+        return Evaluation(rows, execution.outputs, verdict, queued)

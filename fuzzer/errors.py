@@ -1,0 +1,25 @@
+"""The errors that users see as one message."""
+
+import traceback
+from pathlib import Path
+
+
+class UserError(Exception):
+    """The user's input is wrong. The message names the cause and the way out. Exit status 2."""
+
+
+class CampaignError(Exception):
+    """The machine or a process failed. What was committed is safe. Exit status 3."""
+
+
+def explain(error: BaseException) -> str:
+    """An exception on one line, with the last place that it passed in the user's own code."""
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}".rstrip(":. ")
+    ours = [Path(__file__).parents[1] / package for package in ("abstraction", "mutators", "fuzzer")]
+    libraries = Path(traceback.__file__).parent
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        is_foreign = "site-packages" in file.parts or any(map(file.is_relative_to, [libraries, *ours]))
+        if file.is_absolute() and not is_foreign:
+            return f"{text} ({file.name}, line {frame.lineno})"
+    return text

@@ -1,0 +1,101 @@
+"""From a batch to the model's own arguments, and from its own output to something that an oracle can judge."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fuzzer.errors import UserError
+from fuzzer.store.records import Value, unpack
+
+Outputs: TypeAlias = Tensor | list[str]
+"""Class scores or numbers `[B, N]`, or one transcript per input."""
+
+
+@dataclass(frozen=True)
+class Padded:
+    """What `preprocess` returns to declare each input's length beside the model's arguments."""
+
+    arguments: Any
+    lengths: Any
+
+
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    lengths: Tensor | None
+    mask: Tensor | None
+
+    @classmethod
+    def of(cls, prepared: Any, size: int, device: torch.device, dtype: torch.dtype) -> "Call":
+        """`prepared` is a tensor, tuple or dict, perhaps `Padded`."""
+        declared = None
+        if isinstance(prepared, Padded):
+            prepared, declared = prepared.arguments, torch.as_tensor(prepared.lengths)
+
+        def is_lengths(value: Any) -> bool:
+            return isinstance(value, Tensor) and value.shape == (size,) and not value.is_floating_point()
+
+        def placed(value: Any) -> Any:
+            # Packing wants lengths on the CPU, so they stay where they were made.
+            if not isinstance(value, Tensor) or is_lengths(value):
+                return value
+            return value.to(device, dtype if value.is_floating_point() else None)
+
+        if isinstance(prepared, Mapping):
+            args, kwargs = (), {key: placed(value) for key, value in prepared.items()}
+        else:
+            args, kwargs = tuple(map(placed, prepared if type(prepared) is tuple else (prepared,))), {}
+        lengths = next(filter(is_lengths, (declared, kwargs.get("lengths"), *args[1:])), None)
+        return cls(args, kwargs, lengths, kwargs.get("attention_mask"))
+
+    def shapes(self) -> tuple[torch.Size, ...]:
+        return tuple(value.shape for value in (*self.args, *self.kwargs.values()) if isinstance(value, Tensor))
+
+
+def read_outputs(output: Any, size: int) -> Outputs:
+    """The first thing in `output` that has one answer per input; `logits` come before the rest."""
+    seen = []
+    for part in _parts(output):
+        if isinstance(part, list) and len(part) == size:
+            return part
+        if isinstance(part, Tensor):
+            is_flat = part.shape[:1] == (size,) and sum(extent > 1 for extent in part.shape[1:]) <= 1
+            # A model that squeezes its output drops the batch axis of a single input.
+            if part.is_floating_point() and part.numel() and (is_flat or (size == 1 and part.ndim <= 1)):
+                return part.reshape(size, -1).to(torch.promote_types(part.dtype, torch.float32), copy=True)
+            seen.append(f"{str(part.dtype).removeprefix('torch.')} {list(part.shape)}")
+    raise UserError(
+        f"For {size} inputs the model gives {', '.join(seen) or type(output).__name__}, which cannot be judged. "
+        "Name a 'postprocess' function that turns it into float class scores [B, C], numbers [B], "
+        "or a list of transcripts."
+    )
+
+
+def _parts(output: Any) -> Iterator[Tensor | list[str]]:
+    if isinstance(output, Tensor):
+        yield output
+    elif isinstance(output, np.ndarray):
+        yield from _parts(torch.from_numpy(output) if output.dtype.kind in "fiu" else output.tolist())
+    elif hasattr(output, "logits"):
+        yield from _parts(output.logits)
+    elif isinstance(output, Mapping):
+        yield from _parts([output[key] for key in sorted(output, key=lambda key: key not in ("logits", "scores"))])
+    elif isinstance(output, tuple | list) and output:
+        if all(isinstance(part, str) for part in output):
+            yield list(output)
+        elif all(isinstance(part, float) for part in output):
+            yield torch.tensor(output)
+        else:
+            for part in output:
+                yield from _parts(part)
+
+
+def stacked_outputs(stored: list[Value], device: torch.device) -> Outputs:
+    outputs = [unpack(value) for value in stored]
+    if isinstance(outputs[0], str):
+        return [str(text) for text in outputs]
+    return torch.tensor(np.stack(outputs), device=device)

@@ -1,0 +1,152 @@
+"""Runs batches of any size: in chunks that fit, and so that one bad input does not spoil the others."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from abstraction import Trace
+from abstraction.criterion import Summariser
+from fuzzer.errors import explain
+from fuzzer.model.calling import Outputs
+from fuzzer.model.precision import full_precision
+from fuzzer.model.target import Target
+from fuzzer.store.records import Batching
+from mutators import Batch
+
+
+@dataclass
+class Execution:
+    """What the model made of a batch."""
+
+    outputs: Outputs
+    summaries: list[Trace] = field(default_factory=list)
+    errors: dict[int, str] = field(default_factory=dict)
+    """By row, what the model raised. Such a row's output is blank and its summaries are empty."""
+
+    def __getitem__(self, rows: Tensor) -> "Execution":
+        listed = rows.tolist() if self.errors or isinstance(self.outputs, list) else []
+        return Execution(
+            [self.outputs[row] for row in listed]
+            if isinstance(self.outputs, list)
+            else self.outputs.index_select(0, rows),
+            [summary[rows] for summary in self.summaries],
+            {place: self.errors[row] for place, row in enumerate(listed) if row in self.errors},
+        )
+
+    @staticmethod
+    def concatenate(parts: Sequence["Execution"]) -> "Execution":
+        if len(parts) == 1:
+            return parts[0]
+        errors: dict[int, str] = {}
+        start = 0
+        for part in parts:
+            errors |= {start + row: error for row, error in part.errors.items()}
+            start += len(part.outputs)
+        tensors = [part.outputs for part in parts if isinstance(part.outputs, Tensor)]
+        texts = [text for part in parts if isinstance(part.outputs, list) for text in part.outputs]
+        summaries = [Trace.concatenate(traces) for traces in zip(*(part.summaries for part in parts), strict=True)]
+        return Execution(torch.cat(tensors) if tensors else texts, summaries, errors)
+
+
+class Runner:
+    def __init__(self, target: Target, example: Batch, batching: Batching, chunk: int) -> None:
+        """`example` starts with an input that the model is known to take."""
+        self.target = target
+        self.chunk = 1 if batching == "alone" else chunk
+        self._example = example[:1]
+        self._batching = batching
+
+    def run(self, batch: Batch, summarisers: Sequence[Summariser]) -> Execution:
+        def step(chunk: Batch) -> Execution:
+            outputs, trace = self.target.run(chunk)
+            return Execution(outputs, [summarise(trace) for summarise in summarisers])
+
+        order: list[int] = []
+        parts: list[Execution] = []
+        for rows in self._chunks(batch):
+            parts += self._isolating(batch[rows], step)
+            order += [] if isinstance(rows, slice) else rows
+        execution = Execution.concatenate(parts)
+        return execution[torch.tensor(order, device=self.target.device).argsort()] if order else execution
+
+    def run_alone(self, batch: Batch) -> Execution:
+        """Each input by itself, untraced and in full precision: as a user's own script would run it."""
+
+        def step(single: Batch) -> Execution:
+            return Execution(self.target.outputs(single))
+
+        with full_precision():
+            parts = [self._isolating(batch[row : row + 1], step)[0] for row in range(len(batch))]
+        return Execution.concatenate(parts)
+
+    def traces(self, batch: Batch) -> Iterator[Trace]:
+        """Whole traces, chunk by chunk and in any order. Inputs that the model raises on are left out."""
+        for rows in self._chunks(batch):
+            for part in self._isolating(batch[rows], lambda chunk: _whole(*self.target.run(chunk))):
+                if not part.errors:
+                    yield part.summaries[0]
+
+    def _chunks(self, batch: Batch) -> Iterator[slice | list[int]]:
+        if self.chunk == 1 or (isinstance(batch.values, Tensor) and batch.lengths is None):
+            yield from self._slices(len(batch))
+            return
+        lengths = [len(text) for text in batch.values] if batch.lengths is None else batch.lengths.tolist()
+        groups: dict[Hashable, list[int]] = defaultdict(list)
+        # Longest first: similar lengths waste least on padding, and packing may insist on this order.
+        for row in sorted(range(len(batch)), key=lengths.__getitem__, reverse=True):
+            groups[self._size_key(batch, row, lengths[row]) if self._batching == "equal" else None].append(row)
+        for rows in groups.values():
+            yield from (rows[part] for part in self._slices(len(rows)))
+
+    def _slices(self, count: int) -> Iterator[slice]:
+        stop = 0
+        while stop < count:
+            # The chunk may shrink from one slice to the next.
+            start, stop = stop, stop + self.chunk
+            yield slice(start, stop)
+
+    def _size_key(self, batch: Batch, row: int, length: int) -> Hashable:
+        """Equal for inputs that need no padding beside each other."""
+        if not isinstance(batch.values, list):
+            return length
+        if not self.target.has_preprocess:
+            return length, len(batch.values[row].split())
+        try:
+            return self.target.prepare(batch[row : row + 1]).shapes()
+        except Exception:  # It will raise again in a chunk of its own, and be reported there.
+            return row
+
+    def _isolating(self, batch: Batch, step: Callable[[Batch], Execution]) -> list[Execution]:
+        """Halves a chunk that raises until the inputs to blame stand alone."""
+        try:
+            return [step(batch)]
+        except Exception as error:
+            message, is_out_of_memory = explain(error), _is_out_of_memory(error)
+            if is_out_of_memory and len(batch) == 1:
+                raise
+        if len(batch) == 1:
+            # A model that now raises on a good input as well is broken itself, and that ends the campaign.
+            return [_blank(step(self._example), message)]
+        half = (len(batch) + 1) // 2
+        if is_out_of_memory:
+            self.chunk = min(self.chunk, half)
+        return self._isolating(batch[:half], step) + self._isolating(batch[half:], step)
+
+
+def _whole(outputs: Outputs, trace: Trace) -> Execution:
+    return Execution(outputs, [trace])
+
+
+def _blank(good: Execution, error: str) -> Execution:
+    outputs = [""] if isinstance(good.outputs, list) else torch.full_like(good.outputs, torch.nan)
+    summaries = [Trace(summary.states, torch.zeros_like(summary.steps)) for summary in good.summaries]
+    return Execution(outputs, summaries, {0: error})
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # torch's CPU allocator, cuDNN and cuBLAS raise plain RuntimeErrors.
+    signs = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)

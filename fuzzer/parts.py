@@ -1,0 +1,83 @@
+"""Builds the parts that a configuration names, built in or the user's own."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import torch
+from pydantic import ValidationError, validate_call
+
+from abstraction import CRITERIA, Abstraction, Criterion
+from fuzzer.config import validate
+from fuzzer.errors import UserError, explain
+from fuzzer.model.calling import Outputs
+from fuzzer.oracles import ORACLES, Oracle
+from fuzzer.project import Project
+from fuzzer.search import STRATEGIES, Search, Strategy
+from fuzzer.store.records import Answer
+from mutators import Items, Mutator
+
+# Imported only when chosen: some kinds need libraries that are slow to load, or optional.
+KINDS = {"image": "mutators.image:ImageMutator"}
+
+
+def mutator_class(project: Project) -> type[Mutator]:
+    chosen = project.choose("kind", project.config.kind, KINDS)
+    if isinstance(chosen, str):
+        module, name = chosen.split(":")
+        chosen = getattr(import_module(module), name)
+    return _subclass("kind", chosen, Mutator)
+
+
+def build_mutator(project: Project, originals: Items, device: torch.device) -> Mutator:
+    kind = mutator_class(project)
+    settings = kind.defaults(originals, strategy(project).paper) | project.config.mutation
+    mutator = kind(originals, validate(kind.Options, settings, "'mutation'"), device)
+    mutator.operator_weights()
+    return mutator
+
+
+def strategy(project: Project) -> Strategy:
+    chosen = project.choose("strategy", project.config.strategy, STRATEGIES)
+    return chosen if isinstance(chosen, Strategy) else Strategy(_subclass("strategy", chosen, Search))
+
+
+def build_oracle(project: Project, labels: Sequence[Answer], outputs: Outputs, device: torch.device) -> Oracle:
+    config = project.config
+    assert config.oracle is not None, "resolved before any oracle is built"
+    chosen = _subclass("oracle", project.choose("oracle", config.oracle, ORACLES), Oracle)
+    return chosen(labels, outputs, config.tolerance, device)
+
+
+def criterion_factories(project: Project) -> dict[str, Any]:
+    """DeepStellar's five are always recorded, beside any that the configuration names."""
+    config = project.config
+    names = dict.fromkeys([*CRITERIA, *config.criteria, *(config.guide or ())])
+    return {name: project.choose("criterion", name, CRITERIA) for name in names}
+
+
+def build_criteria(project: Project, abstraction: Abstraction) -> dict[str, Criterion]:
+    criteria = {}
+    for name, factory in criterion_factories(project).items():
+        options = dict(project.config.criteria.get(name) or {})
+        if ":" in str(options.get("weights")):
+            options["weights"] = project.load("weights", options["weights"])
+        if name in CRITERIA:
+            factory = validate_call(config={"arbitrary_types_allowed": True})(factory)
+        try:
+            criteria[name] = factory(abstraction, **options)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UserError(
+                f"In 'criteria.{name}': {problem['loc'][0]!r} is {problem['input']!r}: {problem['msg']}. "
+                "docs/coverage.md lists each criterion's options."
+            ) from None
+        except Exception as error:
+            raise UserError(f"Cannot build the criterion {name!r}: {explain(error)}.") from error
+    return criteria
+
+
+def _subclass(key: str, chosen: Any, base: type) -> Any:
+    if not (isinstance(chosen, type) and issubclass(chosen, base)):
+        raise UserError(f"Your own '{key}' must be a subclass of {base.__module__}.{base.__name__}.")
+    return chosen

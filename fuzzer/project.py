@@ -1,0 +1,92 @@
+"""A configuration together with the user's files and code that it names."""
+
+import hashlib
+import importlib
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fuzzer.config import Config, suggestion, validate
+from fuzzer.errors import UserError, explain
+from fuzzer.store.records import Manifest
+
+
+@dataclass(frozen=True)
+class Project:
+    config: Config
+    root: Path
+    """Where the configuration's paths start."""
+    workdir: Path = field(default_factory=Path.cwd)
+    """Where the campaign was started; the user's own code may count on it."""
+    _modules: dict[Path, ModuleType] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def stored(cls, manifest: Manifest, root: Path) -> "Project":
+        return cls(validate(Config, manifest.config, "the campaign's configuration"), root, Path(manifest.workdir))
+
+    def changed(self, **settings: Any) -> "Project":
+        return replace(self, config=self.config.model_copy(update=settings))
+
+    def path(self, name: str) -> Path:
+        return self.root / Path(name).expanduser()
+
+    @contextmanager
+    def loading(self, what: str) -> Iterator[None]:
+        """Runs the user's set-up code, and turns whatever it raises into one message."""
+        try:
+            with chdir(self.workdir if self.workdir.is_dir() else Path.cwd()):
+                yield
+        except UserError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise UserError(f"Cannot load {what}: {explain(error)}. Correct it so that it runs by itself.") from error
+
+    def choose(self, key: str, name: str, built_in: Mapping[str, Any]) -> Any:
+        """A built-in part by its name, or the user's own by `file.py:name`."""
+        if ":" in name:
+            return self.load(key, name)
+        if name not in built_in:
+            raise UserError(f"There is no {key} {name!r}. {suggestion(name, list(built_in))}")
+        return built_in[name]
+
+    def load(self, key: str, reference: str) -> Any:
+        """The object named as `file.py:name` or `package.module:name`."""
+        location, _, name = reference.rpartition(":")
+        if not location or not name:
+            raise UserError(f"'{key}: {reference}' must have the form file.py:name or package.module:name.")
+        with self.loading(f"'{key}: {reference}'"):
+            module = self._import_file(key, location) if location.endswith(".py") else self._import(location)
+        try:
+            return reduce(getattr, name.split("."), module)
+        except AttributeError:
+            known = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
+            raise UserError(f"'{key}: {reference}': {location} has no {name!r}. {suggestion(name, known)}") from None
+
+    def _import(self, name: str) -> ModuleType:
+        _make_importable(self.root)
+        return importlib.import_module(name)
+
+    def _import_file(self, key: str, location: str) -> ModuleType:
+        path = self.path(location).resolve()
+        if path not in self._modules:
+            if not path.is_file():
+                raise UserError(f"'{key}' names {path}, which does not exist. Paths start from the configuration.")
+            _make_importable(path.parent)
+            # A name of its own, so that two projects' model.py files never meet.
+            name = f"_tracefuzz_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+            module = sys.modules[name] = ModuleType(name)
+            module.__file__ = str(path)
+            # From the source: cached bytecode misses an edit made within the same second.
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            self._modules[path] = module
+        return self._modules[path]
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))

@@ -1,0 +1,143 @@
+"""Finds out, with a few inputs, how the model can be run."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from abstraction import AbstractionError, Layer, Trace
+from fuzzer import parts
+from fuzzer.data.source import Block, Source
+from fuzzer.errors import UserError, explain
+from fuzzer.model.runner import Execution, Runner
+from fuzzer.model.target import Target
+from fuzzer.search.random import random_mutants
+from fuzzer.store.records import Batching, Sizes
+from mutators import Batch, Item, Items
+from mutators.batch import batchable
+
+_MOST_SHAPES_TRIED = 4
+
+
+def read_acceptable_seeds(target: Target, source: Source) -> Block:
+    """The seeds, read in the first way that the model accepts. Those settings go into the target's project."""
+    project = target.project
+    seeds = source.read_all(project.config)
+    refusal: UserError | None = None
+    for settings in source.medium.readings(seeds.items, source.form, project.config):
+        candidate = project.changed(**settings)
+        block = source.read_all(candidate.config) if candidate.config != project.config else seeds
+        try:
+            _try_shapes(target, block.items)
+        except UserError as error:
+            refusal = refusal or error
+        else:
+            target.project = candidate
+            return block
+    assert refusal is not None
+    raise refusal
+
+
+def _try_shapes(target: Target, items: Items) -> None:
+    groups = sorted(batchable(items), key=len, reverse=True)
+    for rows in groups[:_MOST_SHAPES_TRIED]:
+        # One seed that makes the model raise is only left out; the model is at fault if several do.
+        candidates = [Batch.of([items[row]], target.device) for row in rows[:3]]
+        errors = [error for batch in candidates if (error := _refusal(target, batch))]
+        if len(errors) == len(candidates):
+            raise errors[0]
+
+
+def _refusal(target: Target, batch: Batch) -> UserError | None:
+    try:
+        target.outputs(batch)
+    except UserError as error:
+        return error
+    except Exception as error:
+        given = batch.for_model()
+        shape = (
+            f"float32 {['B', *given.shape[1:]]}".replace("'", "") if isinstance(given, Tensor) else "a list of strings"
+        )
+        if target.has_preprocess:
+            return UserError(
+                f"The model, or its pre- or postprocessing, fails on the seeds: {explain(error)}. "
+                f"'preprocess' is called with {shape}, and must return the model's arguments."
+            )
+        return UserError(
+            f"The model does not take the seeds, which it is given as {shape}: {explain(error)}. "
+            "Name a 'preprocess' function that turns them into the model's own arguments, or check 'seeds'."
+        )
+    return None
+
+
+def typical_seeds(target: Target, items: Items) -> list[Item]:
+    """A few seeds that the model takes and that can share a batch: a middling one first, then shorter ones."""
+    largest = max(batchable(items), key=len)
+    rows = sorted(largest, key=lambda row: len(items[row]))
+    picks = dict.fromkeys(rows[int(quantile * len(rows))] for quantile in (0.5, 0.25, 0.1))
+    working = [items[row] for row in picks if not _refusal(target, Batch.of([items[row]], target.device))]
+    return working or [next(item for item in items if not _refusal(target, Batch.of([item], target.device)))]
+
+
+def attach_tracer(target: Target, example: Batch) -> list[Layer]:
+    _require_repeatable(target, example)
+    try:
+        return target.attach(example, target.project.config.layer)
+    except (UserError, AbstractionError):
+        raise
+    except Exception as error:
+        raise UserError(
+            f"The model takes one input but not a batch of several: {explain(error)}. "
+            "It must accept any batch size. If it keeps state between calls, name a 'reset' function."
+        ) from error
+
+
+def _require_repeatable(target: Target, example: Batch) -> None:
+    first, *others = (Execution(target.outputs(example[:1])) for _ in range(3))
+    if not all(agree(first, other, tolerance=1e-5) for other in others):
+        raise UserError(
+            "The model gives different outputs for the same input, so its failures would not repeat. "
+            "If it keeps state between calls, name a 'reset' function. Otherwise turn off its randomness, "
+            "such as dropout that ignores eval mode, or augmentation in 'preprocess'."
+        )
+
+
+def measure(target: Target, example: Item) -> Sizes:
+    layer = target.layer
+    input_bytes = 4 * (len(example) if isinstance(example, str) else int(np.size(example)))
+    return Sizes(max(input_bytes, 1), 4 * layer.steps * layer.width, max(target.weights_per_step * layer.steps, 1))
+
+
+def choose_batching(target: Target, typical: list[Item]) -> Batching:
+    """The widest batching under which each input's output and trace are what they are when it runs alone."""
+    mutator = parts.build_mutator(target.project, typical, target.device)
+    recipes = random_mutants(mutator, torch.Generator(target.device).manual_seed(0), 3)
+    mutants = [item for rows in mutator.groups(recipes) for item in mutator.render(recipes[rows]).items()]
+    example = Batch.of(typical, target.device)
+    inputs = [item for item in (*typical, *mutants) if not _refusal(target, Batch.of([item], target.device))]
+    batch = Batch.of(sorted(inputs, key=len, reverse=True), target.device)
+
+    def run(batching: Batching) -> Execution:
+        return Runner(target, example, batching, len(batch)).run(batch, [lambda trace: trace])
+
+    alone = run("alone")
+    # A runner would hide that padding is refused, by halving each chunk until it needs none.
+    batchings: tuple[Batching, ...] = ("equal",) if _refusal(target, batch) else ("padded", "equal")
+    return next((each for each in batchings if agree(alone, run(each), target.rounding)), "alone")
+
+
+def agree(one: Execution, other: Execution, tolerance: float) -> bool:
+    if isinstance(one.outputs, list) or isinstance(other.outputs, list):
+        outputs_agree = one.outputs == other.outputs
+    else:
+        outputs_agree = _close(one.outputs, other.outputs, tolerance)
+    traces = zip(one.summaries, other.summaries, strict=True)
+    return outputs_agree and all(_same_trace(first, second, tolerance) for first, second in traces)
+
+
+def _same_trace(one: Trace, other: Trace, tolerance: float) -> bool:
+    return torch.equal(one.steps, other.steps) and _close(one.states[one.mask], other.states[other.mask], tolerance)
+
+
+def _close(one: Tensor, other: Tensor, tolerance: float) -> bool:
+    scale = float(one.nan_to_num(0, 0, 0).abs().max()) if one.numel() else 0.0
+    return one.shape == other.shape and torch.allclose(one, other, 0, tolerance * scale, equal_nan=True)

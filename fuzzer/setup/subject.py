@@ -1,0 +1,132 @@
+"""A model and its seeds, loaded and found fit for fuzzing."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from msgspec.structs import replace
+
+from abstraction import Layer
+from fuzzer import parts
+from fuzzer.data.media import MEDIA
+from fuzzer.data.opening import open_source
+from fuzzer.data.source import Block, Source
+from fuzzer.engine.pace import Pace
+from fuzzer.errors import UserError
+from fuzzer.model.precision import full_precision
+from fuzzer.model.runner import Execution, Runner
+from fuzzer.model.target import Target, choose_device
+from fuzzer.oracles import Oracle
+from fuzzer.project import Project
+from fuzzer.setup import probe
+from fuzzer.setup.labels import resolve_labels
+from fuzzer.store.records import Batching, Form, Seed, Sizes
+from mutators import Batch, Items, Mutator
+from mutators.batch import batchable
+
+_log = logging.getLogger("tracefuzz")
+
+
+@dataclass(frozen=True)
+class Subject:
+    target: Target
+    layers: list[Layer]
+    sizes: Sizes
+    batching: Batching
+    runner: Runner
+    mutator: Mutator
+    """Its originals are the usable seeds."""
+    oracle: Oracle
+    seeds: list[Seed]
+    seeds_left_out: int
+    sources: dict[str, Source]
+    """`seeds`, and `train` if there is one."""
+
+    @property
+    def project(self) -> Project:
+        """With the settings that were worked out here."""
+        return self.target.project
+
+    @property
+    def form(self) -> Form:
+        return replace(self.sources["seeds"].form, sample_rate=self.project.config.sample_rate)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        return fingerprints(self.target, self.sources)
+
+
+def open_sources(project: Project) -> dict[str, Source]:
+    medium = MEDIA[parts.mutator_class(project).medium]
+    return {key: open_source(project, key, medium) for key in ("seeds", "train") if getattr(project.config, key)}
+
+
+def fingerprints(target: Target, sources: dict[str, Source]) -> dict[str, str]:
+    data = {key: source.fingerprint(target.project.config) for key, source in sources.items()}
+    return {"weights": target.fingerprint(), **data}
+
+
+def load_subject(project: Project) -> Subject:
+    """Raises UserError for whatever is wrong with the configuration, the model or the data."""
+    project = project.changed(guide=project.config.guide or list(parts.strategy(project).guide))
+    parts.criterion_factories(project)
+    sources = open_sources(project)
+    target = Target(project, choose_device(project.config.device))
+    with torch.inference_mode(), full_precision():
+        given = probe.read_acceptable_seeds(target, sources["seeds"])
+        typical = probe.typical_seeds(target, given.items)
+        example = Batch.of(typical, target.device)
+        layers = probe.attach_tracer(target, example)
+        sizes, batching = probe.measure(target, typical[0]), probe.choose_batching(target, typical)
+        pace = Pace.of(sizes, target.device.type, project.config.batch_size)
+        runner = Runner(target, example, batching, pace.chunk)
+        seeds, execution = _usable_seeds(runner, given, sources)
+        originals = [given.items[seed.position] for seed in seeds]
+        mutator = parts.build_mutator(target.project, originals, target.device)
+        oracle = parts.build_oracle(target.project, [seed.label for seed in seeds], execution.outputs, target.device)
+    # Stored in full, so that a later release's defaults cannot change what a stored recipe means.
+    target.project = target.project.changed(
+        mutation=mutator.options.model_dump(mode="json"), tolerance=oracle.tolerance
+    )
+    left_out = len(given.items) - len(seeds)
+    return Subject(target, layers, sizes, batching, runner, mutator, oracle, seeds, left_out, sources)
+
+
+def run_items(runner: Runner, items: Items) -> Execution:
+    """The outputs for inputs of any sizes, in their order."""
+    groups = batchable(items)
+    device = runner.target.device
+    batches = (Batch.of([items[row] for row in rows], device) for rows in groups)
+    execution = Execution.concatenate([runner.run(batch, []) for batch in batches])
+    return execution[torch.tensor([row for rows in groups for row in rows], device=device).argsort()]
+
+
+def _usable_seeds(runner: Runner, given: Block, sources: dict[str, Source]) -> tuple[list[Seed], Execution]:
+    """The seeds that the model gets right. A mutant of any other would fail through no fault of its mutation."""
+    target = runner.target
+    execution = run_items(runner, given.items)
+    train = sources.get("train")
+    labels, settings = resolve_labels(
+        target, given.labels, execution.outputs, lambda: train.labels(target.project.config) if train else ()
+    )
+    target.project = target.project.changed(**settings)
+    oracle = parts.build_oracle(target.project, labels, execution.outputs, target.device)
+    everyone = torch.arange(len(labels), device=target.device)
+    verdict = oracle.verdict(execution.outputs, everyone, list(execution.errors))
+    usable = everyone[~verdict.failed]
+    broken = int((verdict.outcome < 0).sum())
+    if broken == len(labels):
+        raise UserError("The model's output is not finite for any seed. Check its weights and 'preprocess'.")
+    if not len(usable):
+        raise UserError(
+            f"The model gets all {len(labels)} seeds wrong, so there is nothing to start from: for the first, it "
+            f"answers {oracle.answers(execution.outputs)[0]!r} and the label is {labels[0]!r}. Check that the weights "
+            "are loaded, that 'preprocess' is what training used, and that the labels are numbered as the outputs are."
+        )
+    if len(usable) < len(labels):
+        detail = f" On {broken} of them it raises, or its output is not finite." if broken else ""
+        _log.warning(
+            f"The model gets {len(labels) - len(usable)} of the {len(labels)} seeds wrong; they are left out.{detail}"
+        )
+    return [Seed(row, oracle.expected[row], given.names[row]) for row in usable.tolist()], execution[usable]

@@ -1,0 +1,1 @@
+"""A campaign on disk. Reading one needs neither the model nor torch."""

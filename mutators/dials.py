@@ -1,0 +1,77 @@
+"""Operators that have one continuous setting."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple
+
+import torch
+from pydantic import AfterValidator
+from torch import Tensor
+
+from mutators.recipes import uniform
+
+
+class Range(NamedTuple):
+    """The settings at shares -1, 0 and 1."""
+
+    low: float
+    rest: float
+    high: float
+
+
+def around(rest: float, least: float = -torch.inf) -> Any:
+    """Validates a `[low, high]` option whose `rest` value changes nothing."""
+
+    def check(bounds: tuple[float, float]) -> tuple[float, float]:
+        if not bounds[0] <= rest <= bounds[1]:
+            raise ValueError(f"must be [low, high] with low <= {rest:g} <= high")
+        if bounds[0] <= least:
+            raise ValueError(f"must stay above {least:g}")
+        return bounds
+
+    return AfterValidator(check)
+
+
+AroundZero = Annotated[tuple[float, float], around(0)]
+AroundOne = Annotated[tuple[float, float], around(1, least=0)]
+
+
+class Dials:
+    """Settings kept as signed shares of their ranges, `[B, N]`. The shares' sizes sum to at most 1."""
+
+    def __init__(self, ranges: Mapping[str, Range], device: torch.device) -> None:
+        self.names = list(ranges)
+        low, self._rest, high = torch.tensor(list(ranges.values()), dtype=torch.float32, device=device).T
+        self._below, self._above = self._rest - low, high - self._rest
+        span = (self._below.abs() + self._above.abs()).clamp(min=1e-12)
+        self._negative_part = self._below.abs() / span
+        self._columns = torch.arange(len(ranges), device=device)
+        self.movable = {name: float(low != high) for name, (low, _, high) in ranges.items()}
+        """1 for each dial whose range is more than a point, else 0."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def settings(self, shares: Tensor) -> Tensor:
+        return self._rest + shares.clamp(max=0) * self._below + shares.clamp(min=0) * self._above
+
+    def turn(self, shares: Tensor, dials: Tensor, generator: torch.Generator) -> Tensor:
+        """Sets each row's dial anywhere in its range, and turns the others down to make room.
+
+        Rows whose entry in `dials` is past the last dial stay as they are.
+        """
+        negative_part = self._negative_part.index_select(0, dials.clamp(max=len(self) - 1))
+        draw = 1 - uniform(generator, len(shares)) - negative_part
+        share = draw / torch.where(draw < 0, negative_part, 1 - negative_part).clamp_(min=1e-12)
+        share = (share * (dials < len(self)))[:, None]
+        chosen = (dials[:, None] == self._columns).float()
+        others = shares * (1 - chosen)
+        room = ((1 - share.abs()) / others.abs().sum(1, keepdim=True).clamp_(min=1e-12)).clamp_(0, 1)
+        # Rounding may leave an untouched row a hair over 1; it must stay as it is all the same.
+        room = torch.maximum(room, (dials >= len(self))[:, None])
+        return torch.addcmul(others * room, chosen, share)
+
+    def describe(self, shares: Tensor) -> list[dict[str, Any]]:
+        return [
+            {name: float(f"{value:.4g}") for name, share, value in zip(self.names, *row, strict=True) if share}
+            for row in zip(shares.tolist(), self.settings(shares).tolist(), strict=True)
+        ]

@@ -1,0 +1,3 @@
+from mutators.image.mutator import ImageMutator, ImageOptions
+
+__all__ = ["ImageMutator", "ImageOptions"]

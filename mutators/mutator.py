@@ -1,0 +1,114 @@
+"""What every input kind has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+from mutators.batch import Batch, Items
+from mutators.recipes import Recipes, uniform
+
+Description = dict[str, Any]
+
+
+class MutatorError(ValueError):
+    """The inputs cannot be mutated as asked."""
+
+
+class MutationOptions(BaseModel):
+    """A mutation budget. Each kind adds its own ranges."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    operators: tuple[str, ...] | None = None
+    """The operators to use; by default, all."""
+
+
+class Mutator(ABC):
+    """What the originals may become. It makes recipes within budget, and renders, measures and describes them."""
+
+    medium: ClassVar[str]
+    """How inputs are read and written: image, audio, video, text, smiles or tabular."""
+    Options: ClassVar[type[MutationOptions]] = MutationOptions
+
+    width: int
+    """The number of parameters in a recipe."""
+    operators: Mapping[str, float] = {"mutate": 1.0}
+    """Each operator's name, and how often it is drawn compared with the others."""
+    litter = 1
+    """How many mutants of one original to make together, where only those can share a forward pass."""
+
+    def __init__(self, originals: Items, options: Any, device: torch.device) -> None:
+        self.originals = originals
+        self.options = options
+        self.device = device
+
+    @classmethod
+    def defaults(cls, originals: Items, paper: str | None) -> dict[str, Any]:
+        """Options that suit these originals, or that follow the named paper."""
+        return {}
+
+    @classmethod
+    def create(
+        cls, originals: Items, device: torch.device | str = "cpu", paper: str | None = None, **options: Any
+    ) -> "Mutator":
+        """A mutator with the defaults for `originals`, changed by `options`."""
+        return cls(originals, cls.Options(**cls.defaults(originals, paper) | options), torch.device(device))
+
+    def unchanged(self, origins: Tensor) -> Recipes:
+        """The recipes of the originals themselves."""
+        return Recipes(origins, torch.zeros(len(origins), self.width, device=self.device))
+
+    def mutate(self, recipes: Recipes, generator: torch.Generator) -> Recipes:
+        """Each recipe after one more random operator."""
+        return self.apply(recipes, self.draw_operators(recipes, generator), generator)
+
+    def draw_operators(self, recipes: Recipes, generator: torch.Generator) -> Tensor:
+        """A position in `operators` for each recipe."""
+        return self._operator_at(uniform(generator, len(recipes)))
+
+    def operator_weights(self) -> Tensor:
+        """Each operator's probability under the options."""
+        chosen = self.options.operators or tuple(self.operators)
+        if unknown := [name for name in chosen if name not in self.operators]:
+            raise MutatorError(f"There is no operator {unknown[0]!r}. Choose from: {', '.join(self.operators)}.")
+        weights = torch.tensor([weight * (name in chosen) for name, weight in self.operators.items()])
+        if not weights.any():
+            raise MutatorError("None of the chosen operators can change these inputs. Choose others.")
+        return (weights / weights.sum()).to(self.device)
+
+    def _operator_at(self, quantiles: Tensor) -> Tensor:
+        if not hasattr(self, "_cumulative"):
+            cumulative = self.operator_weights().cumsum(0)
+            # Rounding must not leave room for an operator that is switched off.
+            self._cumulative = cumulative.masked_fill(cumulative == cumulative[-1], torch.inf)
+        return torch.searchsorted(self._cumulative, quantiles, right=True)
+
+    def groups(self, recipes: Recipes) -> list[Tensor]:
+        """Which rows can be rendered together."""
+        return [torch.arange(len(recipes), device=self.device)]
+
+    @abstractmethod
+    def apply(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        """Each recipe after its operator, with random settings, and within budget."""
+
+    @abstractmethod
+    def render(self, recipes: Recipes) -> Batch:
+        """The quantised mutants of one group, made from their originals."""
+
+    @abstractmethod
+    def distance(self, recipes: Recipes) -> Tensor:
+        """How far each recipe goes, `[B]`: the sum of its operators' shares of their ranges."""
+
+    @abstractmethod
+    def describe(self, recipes: Recipes) -> list[Description]:
+        """Each recipe's operators and their settings, as JSON values."""
+
+
+def split_by_key(keys: Tensor) -> list[Tensor]:
+    """The rows of each distinct key, keeping their order."""
+    ordered, rows = keys.sort(stable=True)
+    return list(rows.split(ordered.unique_consecutive(return_counts=True)[1].tolist()))
