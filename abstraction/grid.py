@@ -24,9 +24,9 @@ class Grid:
         """Cell indices of `points` `[..., K]`. Points outside the bounds keep their outside index."""
         width = torch.where(self.upper > self.lower, self.upper - self.lower, 1.0)
         index = (points - self.lower).mul_(self.partitions).div_(width).floor_()
-        # The upper bound itself belongs to the last cell.
-        index = torch.where(points <= self.upper, index.clamp(max=self.partitions - 1), index)
-        return index.nan_to_num_(_FARTHEST_CELL).clamp_(-_FARTHEST_CELL, _FARTHEST_CELL).long()
+        # The upper bound itself belongs to the last cell. Arithmetic is several times faster than `where`.
+        highest = (points - self.upper).sign_().mul_(_FARTHEST_CELL).clamp_(min=self.partitions - 1)
+        return index.clamp_(max=highest).clamp_(min=-_FARTHEST_CELL).nan_to_num_(_FARTHEST_CELL).long()
 
 
 class CellKeys:

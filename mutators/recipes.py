@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -40,3 +41,22 @@ def integers(generator: torch.Generator, below: int, *shape: int) -> Tensor:
 
 def rows_where(condition: Tensor) -> Tensor:
     return condition.nonzero()[:, 0]
+
+
+def distinct_rows(keys: Tensor, values: Tensor, last: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """One row for each distinct key and float32 `values`, and each row's place among those.
+
+    Rows set in `last` come last. Rows are told apart by a 62-bit hash, which is far faster than comparing them.
+    """
+    factors = _hash_factors(values.shape[1] + 1, keys.device)
+    words = values.contiguous().view(torch.int32).long()
+    # Folding the high bits down keeps settings that end in many zero bits from wasting the hash.
+    hashes = ((words ^ (words >> 16)) * factors[1:]).sum(1).add_(keys * factors[0]) >> 2 & (2**62 - 1)
+    distinct, places = (hashes if last is None else hashes.add_(last, alpha=2**62)).unique(return_inverse=True)
+    rows = torch.arange(len(keys), device=keys.device)
+    return torch.empty_like(distinct).scatter_(0, places, rows), places
+
+
+@lru_cache
+def _hash_factors(count: int, device: torch.device) -> Tensor:
+    return torch.randint(2**62, (count,), generator=torch.Generator().manual_seed(0)).mul_(2).add_(1).to(device)

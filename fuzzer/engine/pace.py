@@ -25,9 +25,9 @@ class Pace:
             chunk = chunk or _power_of_two(2**29 / largest, most=2**15)
             return cls(chunk, chunk, max(_power_of_two(1.5e12 / sizes.work, most=2**20), chunk))
         # A forward pass should stay near the cache; bookkeeping costs least over many of them.
-        chunk = chunk or _power_of_two(2**22 / largest, most=512)
-        batch = _power_of_two(min(1e10 / sizes.work, 2**24 / sizes.input_bytes), most=4096)
-        return cls(chunk, max(batch, chunk), max(_power_of_two(4e10 / sizes.work, most=2**15), _SMALLEST_BATCH, chunk))
+        chunk = chunk or _power_of_two(3e6 / largest, most=512)
+        batch = _power_of_two(min(1.6e10 / sizes.work, 2**24 / sizes.input_bytes), most=4096)
+        return cls(chunk, max(batch, chunk), max(_power_of_two(8e10 / sizes.work, most=2**15), _SMALLEST_BATCH, chunk))
 
     def batch_after(self, executions: int) -> int:
         """Small at first: early feedback is worth more than early speed."""

@@ -66,9 +66,10 @@ class Runner:
 
         order: list[int] = []
         parts: list[Execution] = []
-        for rows in self._chunks(batch):
-            parts += self._isolating(batch[rows], step)
-            order += [] if isinstance(rows, slice) else rows
+        with self.target.running():
+            for rows in self._chunks(batch):
+                parts += self._isolating(batch[rows], step)
+                order += [] if isinstance(rows, slice) else rows
         execution = Execution.concatenate(parts)
         return execution[torch.tensor(order, device=self.target.device).argsort()] if order else execution
 
@@ -78,7 +79,7 @@ class Runner:
         def step(single: Batch) -> Execution:
             return Execution(self.target.outputs(single))
 
-        with full_precision():
+        with full_precision(), self.target.running():
             parts = [self._isolating(batch[row : row + 1], step)[0] for row in range(len(batch))]
         return Execution.concatenate(parts)
 

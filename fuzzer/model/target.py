@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from abstraction import Layer, Trace, Tracer, choose_layer, find_layers
 from fuzzer.errors import UserError
 from fuzzer.model.calling import Call, Outputs, read_outputs
+from fuzzer.model.memory import keep_freed_memory
 from fuzzer.project import Project
 from mutators import Batch
 
@@ -28,6 +29,7 @@ class Target:
     def __init__(self, project: Project, device: torch.device) -> None:
         self.project, self.device = project, device
         config = project.config
+        keep_freed_memory()
         self.model = _load_model(project, device)
         self._preprocess, self._postprocess, self._reset = (
             project.load(key, reference) if (reference := getattr(config, key)) else None
@@ -37,6 +39,7 @@ class Target:
         self._dtype = next(floats, torch.float32)
         self._takes_lengths = _names_lengths(self._preprocess or _innermost(self.model).forward)
         self._decodes_lengths = self._postprocess is not None and _names_lengths(self._postprocess)
+        self._is_running = False
         self._steps_by_length: dict[int, int] = {}
 
     def fingerprint(self) -> str:
@@ -51,7 +54,7 @@ class Target:
 
     def attach(self, example: Batch, layer: str | None) -> list[Layer]:
         """Finds the traceable layers by running the first input of `example`, and traces the chosen one."""
-        with self._running():
+        with self.running():
             layers = find_layers(self.model, lambda size: self._forward(self.prepare(example[[0] * size])))
         self._tracer = Tracer(self.model, choose_layer(layers, layer))
         return layers
@@ -87,11 +90,11 @@ class Target:
 
     def outputs(self, batch: Batch) -> Outputs:
         """The model's answers, with nothing traced."""
-        with self._running():
+        with self.running():
             return self._read(self._forward(self.prepare(batch)), batch)
 
     def run(self, batch: Batch) -> tuple[Outputs, Trace]:
-        with self._running():
+        with self.running():
             call = self.prepare(batch)
             output, trace = self._tracer.trace(lambda: self._forward(call), len(batch))
             outputs = self._read(output, batch)
@@ -129,14 +132,22 @@ class Target:
         known = torch.tensor([self._steps_by_length[length] for length in lengths], device=self.device)
         return Trace(trace.states, known.clamp_(max=steps))
 
+    def running(self) -> AbstractContextManager[None]:
+        """The modes that the model runs in. Entering them once around many calls saves doing so for each."""
+        return nullcontext() if self._is_running else self._entering_modes()
+
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _entering_modes(self) -> Iterator[None]:
         # Compiled code hides its layers, so it runs as the Python that it was compiled from.
         eager: AbstractContextManager[Any] = (
             torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
         )
         with torch.inference_mode(), eager, torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-            yield
+            self._is_running = True
+            try:
+                yield
+            finally:
+                self._is_running = False
 
 
 def _load_model(project: Project, device: torch.device) -> nn.Module:

@@ -5,6 +5,7 @@ in fewer than 2% of its values, or by at most 75 levels everywhere.
 """
 
 import math
+from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,16 +17,17 @@ from mutators.batch import Batch, Items, batchable
 from mutators.dials import AroundOne, AroundZero, Dials, Range
 from mutators.image.blur import BLURS, BlurredOriginals
 from mutators.image.jpeg import jpeg
-from mutators.image.warp import warp
+from mutators.image.warp import inverse_maps, warp
 from mutators.mutator import Description, MutationOptions, Mutator, split_by_key
 from mutators.noise import NoiseBank
-from mutators.recipes import Recipes, integers, rows_where, uniform
+from mutators.recipes import Recipes, distinct_rows, integers, rows_where, uniform
 
 # A recipe's columns. The first eleven are also the operators' numbers; the twelfth operator changes pixels.
 TRANSLATE, SCALE, SHEAR, ROTATE, CONTRAST, BRIGHTNESS, BLUR, JPEG, GAUSSIAN, SPECKLE, SALT, DRAW, SLOTS = range(13)
 TRANSFORMS = GAUSSIAN
 PIXELS = DRAW
 
+_CACHED_VALUES = 2**18
 _MOST_SLOTS = 64
 _MOST_PIXELS_AT_ONCE = 9
 _SALT_SHARE = 0.004
@@ -164,25 +166,30 @@ class ImageMutator(Mutator):
         return split_by_key(self._stack_of[recipes.origins]) if len(self._stacks) > 1 else super().groups(recipes)
 
     def render(self, recipes: Recipes) -> Batch:
-        references = self.references(recipes)
-        reference = references.flatten(1)
-        parameters, size = recipes.parameters, reference.shape[1]
-        places, values = parameters[:, SLOTS:].chunk(2, 1)
-        grains = math.ceil(_SALT_SHARE * size)
+        # Mutants of one parent mostly share their transforms and noise, so each stage runs on distinct rows only.
+        parameters = recipes.parameters
+        references, reference_of = self._references(recipes)
+        shape, references = references.shape[1:], references.flatten(1)
+        size = references.shape[1]
         is_noisy = parameters[:, GAUSSIAN] + parameters[:, SPECKLE] > 0
+        noisy = rows_where(is_noisy)
+        settings, sources = parameters.index_select(0, noisy)[:, GAUSSIAN:SLOTS], reference_of.index_select(0, noisy)
+        firsts, noise_of = distinct_rows(sources, settings)
+        noised = self._add_noise(references.index_select(0, sources[firsts]), settings.index_select(0, firsts))
+        base_of = reference_of.index_copy(0, noisy, noise_of + len(references))
+        images = torch.cat([references, noised]).index_select(0, base_of)
+
+        places, values = parameters[:, SLOTS:].contiguous().chunk(2, 1)
+        grains = math.ceil(_SALT_SHARE * size)
         changed = places.sign().sum(1) + parameters[:, SALT] * grains
         largest = torch.where(is_noisy | (changed > self._most_changed(size)), self.options.largest_change, 255)
 
-        rows = rows_where(is_noisy)
-        noisy = self._add_noise(reference.index_select(0, rows), parameters.index_select(0, rows))
-        images = _with_rows(reference, rows, noisy)
-
         def paint(rows: Tensor, places: Tensor, values: Tensor) -> None:
-            where = rows * size + _positions(places, size)
-            before, limit = reference.take(where).float(), largest.take(rows)
-            painted = values.clamp(before - limit, before + limit).byte()
+            positions = (places.double() * size).ceil_().long().clamp_(1, size).sub_(1)
+            before = references.take(torch.add(positions, reference_of.take(rows), alpha=size)).float()
+            painted = values.clamp(before - largest.take(rows), before + largest.take(rows)).byte()
             # Two slots may name one place; the brighter wins on every device.
-            images.view(-1).scatter_reduce_(0, where, painted, "amax", include_self=False)
+            images.view(-1).scatter_reduce_(0, positions.add_(rows, alpha=size), painted, "amax", include_self=False)
 
         rows = rows_where(parameters[:, SALT])
         if len(rows):
@@ -190,38 +197,47 @@ class ImageMutator(Mutator):
             salt = scattered[:, grains:].round() * 255
             paint(rows.repeat_interleave(grains), scattered[:, :grains].flatten(), salt.flatten())
         rows, slots = places.nonzero().T
-        used = rows * self._slots + slots
-        paint(rows, places.take(used), values.take(used))
-        return Batch(images.view(references.shape))
+        paint(rows, places[rows, slots], values[rows, slots])
+        return Batch(images.view(-1, *shape))
 
     def references(self, recipes: Recipes) -> Tensor:
         """The originals under their recipes' transforms alone."""
-        # Neighbours are often siblings that differ only in noise and pixels; they share one reference.
+        references, reference_of = self._references(recipes)
+        return references[reference_of]
+
+    def _references(self, recipes: Recipes) -> tuple[Tensor, Tensor]:
+        """The distinct references, and which one each recipe has."""
         shares = recipes.parameters[:, :TRANSFORMS]
-        is_first = torch.ones_like(recipes.origins, dtype=torch.bool)
-        is_first[1:] = (shares.diff(dim=0).abs_().sum(1) > 0) | (recipes.origins.diff() != 0)
-        distinct = recipes[rows_where(is_first)]
-        shares = distinct.parameters[:, :TRANSFORMS]
+        is_warped = shares[:, :CONTRAST].abs().sum(1) > 0
+        firsts, reference_of = distinct_rows(recipes.origins, shares, last=is_warped)
+        shares, origins = shares.index_select(0, firsts), recipes.origins.index_select(0, firsts)
         settings = self._dials.settings(shares)
+        stack = self._stacks[int(self._stack_of[origins[0]]) if len(self._stacks) > 1 else 0]
+        blurred = stack.get(self._place_in_stack.index_select(0, origins), self._blurs(shares))
 
-        stack = self._stacks[int(self._stack_of[recipes.origins[0]]) if len(self._stacks) > 1 else 0]
-        images = stack.get(self._place_in_stack.index_select(0, distinct.origins), self._blurs(shares)).float()
-        rows = rows_where(shares[:, :CONTRAST].abs().sum(1))
-        if len(rows):
-            warped = warp(images.index_select(0, rows), *settings.index_select(0, rows)[:, :CONTRAST].T)
-            images = _with_rows(images, rows, warped)
-        images.flatten(1).mul_(settings[:, CONTRAST, None]).add_(settings[:, BRIGHTNESS, None])
-        rows = rows_where(shares[:, JPEG])
-        if len(rows):
-            images[rows] = jpeg(images[rows].round_().clamp_(0, 255), settings[rows, JPEG])
-        return _quantised(images).index_select(0, is_first.cumsum(0) - 1)
+        references, maps = torch.empty_like(blurred), inverse_maps(*settings[:, :CONTRAST].T)
+        first_warped = len(firsts) - int(is_warped.index_select(0, firsts).sum())
+        # Float images are four times the size, so a CPU takes them a cacheful at a time.
+        step = max(_CACHED_VALUES // blurred[0].numel(), 1) if self.device.type == "cpu" else len(firsts)
+        starts = [*range(0, first_warped, step), *range(first_warped, len(firsts), step)]
+        for start, stop in pairwise([*starts, len(firsts)]):
+            part = slice(start, stop)
+            images, chosen = blurred[part].float(), settings[part]
+            if start >= first_warped:
+                images = warp(images, maps[part])
+            images.flatten(1).mul_(chosen[:, CONTRAST, None]).add_(chosen[:, BRIGHTNESS, None])
+            if self.options.jpeg and len(rows := rows_where(shares[part, JPEG])):
+                images[rows] = jpeg(images[rows].round_().clamp_(0, 255), chosen[rows, JPEG])
+            references[part] = _levels(images)
+        return references, reference_of
 
-    def _add_noise(self, reference: Tensor, parameters: Tensor) -> Tensor:
-        image, largest = reference.float(), self.options.largest_change
-        spread = image * (parameters[:, SPECKLE, None] * self.options.speckle)
-        spread += parameters[:, GAUSSIAN, None] * self.options.gaussian_noise
-        noise = self._noise.normal(parameters[:, DRAW], image.shape[1]).mul_(spread).clamp_(-largest, largest)
-        return _quantised(image.add_(noise))
+    def _add_noise(self, references: Tensor, settings: Tensor) -> Tensor:
+        gaussian, speckle, _, draws = settings.T
+        largest = self.options.largest_change
+        spread = references.float().mul_(speckle[:, None] * self.options.speckle)
+        spread += gaussian[:, None] * self.options.gaussian_noise
+        change = spread.mul_(self._noise.normal(draws, references.shape[1])).clamp_(-largest, largest).round_().short()
+        return change.add_(references.short()).clamp_(0, 255).byte()
 
     def _most_changed(self, size: int) -> int:
         return math.floor(self.options.changed_share * size) - 1
@@ -251,19 +267,6 @@ class ImageMutator(Mutator):
         return descriptions
 
 
-def _positions(places: Tensor, size: int) -> Tensor:
-    return (places.double() * size).ceil_().long().clamp_(1, size) - 1
-
-
-def _quantised(images: Tensor) -> Tensor:
-    # Going through int16 is vectorised on a CPU; the direct conversion is not.
-    return images.round_().clamp_(0, 255).short().byte()
-
-
-def _with_rows(images: Tensor, rows: Tensor, replacements: Tensor) -> Tensor:
-    """A copy with some rows replaced. Gathering copies whole rows; assigning would go value by value."""
-    if len(rows) == len(images):
-        return replacements
-    sources = torch.arange(len(images), device=images.device)
-    sources[rows] = torch.arange(len(images), len(images) + len(rows), device=images.device)
-    return torch.cat([images, replacements]).index_select(0, sources)
+def _levels(images: Tensor) -> Tensor:
+    # Converting to int16 is vectorised on a CPU; going straight to uint8 is not.
+    return images.round_().clamp_(0, 255).short()

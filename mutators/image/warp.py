@@ -7,18 +7,20 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 
-def warp(images: Tensor, shift: Tensor, scale: Tensor, shear: Tensor, degrees: Tensor) -> Tensor:
-    """Shears, scales and turns float images `[B, ..., H, W]` about their centres, then shifts them.
+def inverse_maps(shift: Tensor, scale: Tensor, shear: Tensor, degrees: Tensor) -> Tensor:
+    """For shearing, scaling and turning about the centre, then shifting: each output pixel's source, `[B, 2, 3]`.
 
-    Positive settings turn anticlockwise and move right and down. Edges are extended outwards, so that no
-    background colour is assumed.
+    Positive settings turn anticlockwise and move right and down. Positions are in pixels from the centre.
     """
-    count, (height, width) = len(images), images.shape[-2:]
     angle = torch.deg2rad(degrees)
     cos, sin = angle.cos() / scale, angle.sin() / scale
-    # The inverse map, from an output pixel to its source, both measured in pixels from the centre.
     xx, xy, yx, yy = cos - shear * sin, -sin - shear * cos, sin, cos
-    inverse = torch.stack([xx, xy, -shift * (xx + xy), yx, yy, -shift * (yx + yy)], 1).view(count, 2, 3)
+    return torch.stack([xx, xy, -shift * (xx + xy), yx, yy, -shift * (yx + yy)], 1).view(-1, 2, 3)
+
+
+def warp(images: Tensor, inverse: Tensor) -> Tensor:
+    """Resamples float images `[B, ..., H, W]`. Edges are extended outwards, so no background colour is assumed."""
+    count, (height, width) = len(images), images.shape[-2:]
     pixels, to_unit = _coordinates(height, width, images.device)
     grid = ((inverse * to_unit).view(-1, 3) @ pixels).view(count, 2, height, width).permute(0, 2, 3, 1)
     planes = images.view(count, -1, height, width)
