@@ -94,7 +94,12 @@ class _Tally:
         self.keys = self.counts = torch.empty(0, dtype=torch.int64)
 
     def add(self, keys: Tensor) -> None:
-        fresh, counts = keys.unique(return_counts=True)
+        if len(keys) and keys.max() < 8 * len(keys):
+            counts = keys.bincount()  # Several times faster than sorting.
+            fresh = counts.nonzero()[:, 0]
+            counts = counts[fresh]
+        else:
+            fresh, counts = keys.unique(return_counts=True)
         self.keys, places = torch.cat([self.keys.to(fresh), fresh]).unique(return_inverse=True)
         counts = torch.cat([self.counts.to(counts), counts])
         self.counts = torch.zeros_like(self.keys).index_add_(0, places, counts)

@@ -18,11 +18,12 @@ class StreamingPCA:
         vectors = vectors.float()
         if self.count == 0:
             width = vectors.shape[1]
-            # Moments about a point near the mean, so that single precision does not cancel them away.
-            self._shift = vectors.mean(0)
+            # Far from zero, single precision would cancel the moments away; then they are taken about the mean.
+            mean = vectors.mean(0)
+            self._shift = mean if mean.square().sum() > 4 * vectors.var(0, correction=0).sum() else None
             self._sum = vectors.new_zeros(width, dtype=torch.float64)
             self._products = vectors.new_zeros(width, width, dtype=torch.float64)
-        centred = vectors - self._shift
+        centred = vectors if self._shift is None else vectors - self._shift
         self.count += len(vectors)
         self._sum += centred.sum(0)
         self._products += _gram(centred)

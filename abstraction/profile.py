@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -13,6 +15,7 @@ from abstraction.pca import StreamingPCA
 from abstraction.spool import Spool
 from abstraction.trace import Trace
 
+_MOST_BYTES_KEPT = 3 * 2**27
 _CHAIN_FIELDS = ("cells", "visits", "starts", "transitions", "counts")
 
 
@@ -26,16 +29,37 @@ class Abstraction:
     chain: MarkovChain
 
     @classmethod
-    def fit(cls, traces: Callable[[], Iterable[Trace]], components: int = 3, partitions: int = 10) -> "Abstraction":
-        """Profiles the batches that `traces` yields. It is called twice, and no batch is kept."""
+    def fit(
+        cls,
+        batches: Callable[[], Iterable[Any]],
+        components: int = 3,
+        partitions: int = 10,
+        trace: Callable[[Any], Iterable[Trace]] = lambda batch: (batch,),
+    ) -> "Abstraction":
+        """Profiles what `batches` yields: traces, or inputs that `trace` turns into them.
+
+        There are two passes, in bounded memory: one for the components, and one to project onto them.
+        """
         CellKeys(components, partitions)  # An impossible grid is refused before the long part.
         pca = StreamingPCA()
-        for trace in traces():
-            pca.add(trace.vectors())
+        # The first batches' traces are kept, which spares a small set its second run through the model.
+        kept: list[Trace] = []
+        kept_batches, room = 0, _MOST_BYTES_KEPT
+        for batch in batches():
+            fitting = []
+            for part in trace(batch):
+                pca.add(part.vectors())
+                room -= part.states.untyped_storage().nbytes()
+                fitting += [part] if room >= 0 else []
+            if room >= 0:
+                kept, kept_batches = kept + fitting, kept_batches + 1
         directions = pca.components(components)
         with Spool() as projections:
-            for trace in traces():
-                projections.append(trace.project(directions))
+            while kept:
+                projections.append(kept.pop().project(directions))
+            for batch in islice(batches(), kept_batches, None):
+                for part in trace(batch):
+                    projections.append(part.project(directions))
             extremes = torch.stack([bound for block in projections for bound in _bounds(block)])
             grid = Grid(extremes.amin(0), extremes.amax(0), partitions)
             chain = MarkovChain.fit(

@@ -88,6 +88,7 @@ def first_tensor(output: Any) -> Tensor | PackedSequence | None:
     return None
 
 
+_VIEWS = torch._C.DispatchKey.ADInplaceOrView
 _SEQUENCE_OPERATORS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _OPERATOR_ROLES: dict[str, Role] = {
     **dict.fromkeys(_SEQUENCE_OPERATORS, "recurrent"),
@@ -111,6 +112,11 @@ class OperatorTap(TorchDispatchMode):
         self._order: Tensor | None = None
         self._order_is_used = False
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """torch would otherwise import its compiler, which takes a second, only to keep it out of here."""
+        return False
+
     @staticmethod
     def owners(model: nn.Module) -> dict[int, str]:
         return {id(weight): name.rpartition(".")[0] or "model" for name, weight in model.named_parameters()}
@@ -118,8 +124,10 @@ class OperatorTap(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        output = func(*args, **(kwargs or {}))
         operator = func.overloadpacket.__name__
+        # A mode turns off the tracking of views. An RNN then takes another route inside, and rounds differently.
+        with torch._C._SetExcludeDispatchKeyGuard(_VIEWS, operator not in _SEQUENCE_OPERATORS):
+            output = func(*args, **(kwargs or {}))
         if operator in ("sort", "argsort") and args[0].ndim == 1:
             self._note_sort(args[0], output[1] if operator == "sort" else output)
         role = _OPERATOR_ROLES.get(operator)

@@ -31,7 +31,7 @@ class Pace:
 
     def batch_after(self, executions: int) -> int:
         """Small at first: early feedback is worth more than early speed."""
-        return max(min(_power_of_two(executions / 32, most=self.batch), self.batch), _SMALLEST_BATCH)
+        return max(_power_of_two(executions / 8, most=self.batch), _SMALLEST_BATCH)
 
     def job_after(self, executions: int, workers: int) -> int:
         return max(_power_of_two(executions / (4 * workers), most=self.job), min(self.job, 4 * _SMALLEST_BATCH))

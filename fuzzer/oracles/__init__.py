@@ -5,4 +5,4 @@ from fuzzer.oracles.oracle import Oracle, Verdict
 
 ORACLES: dict[str, type[Oracle]] = {"classes": ClassOracle}
 
-__all__ = ["ORACLES", "Oracle", "Verdict"]
+__all__ = ["ORACLES", "ClassOracle", "Oracle", "Verdict"]

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -47,20 +48,19 @@ def load_or_fit(subject: Subject) -> Abstraction:
 
 def fit(subject: Subject) -> Abstraction:
     grid = subject.project.config.grid
-    return Abstraction.fit(lambda: _traces(subject), grid.components, grid.partitions)
+    return Abstraction.fit(lambda: _batches(subject), grid.components, grid.partitions, partial(_traces, subject))
 
 
-def _traces(subject: Subject) -> Iterator[Trace]:
-    for batch in _batches(subject):
-        is_refused = True
-        for trace in subject.runner.traces(batch):
-            is_refused = False
-            yield trace
-        if is_refused and len(batch) > 1 and "train" in subject.sources:
-            raise UserError(
-                f"The model takes the seeds but not the inputs in {subject.sources['train'].name}: "
-                f"{subject.runner.run(batch[:1], []).errors.get(0)}. Give 'train' in the same form as 'seeds'."
-            )
+def _traces(subject: Subject, batch: Batch) -> Iterator[Trace]:
+    is_refused = True
+    for trace in subject.runner.traces(batch):
+        is_refused = False
+        yield trace
+    if is_refused and len(batch) > 1 and "train" in subject.sources:
+        raise UserError(
+            f"The model takes the seeds but not the inputs in {subject.sources['train'].name}: "
+            f"{subject.runner.run(batch[:1], []).errors.get(0)}. Give 'train' in the same form as 'seeds'."
+        )
 
 
 def _batches(subject: Subject) -> Iterator[Batch]:
@@ -100,6 +100,6 @@ def _cache_key(subject: Subject) -> str:
 
 def _write_atomically(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    partial.write_bytes(data)
-    partial.replace(path)
+    unfinished = path.with_suffix(f".{os.getpid()}.partial")
+    unfinished.write_bytes(data)
+    unfinished.replace(path)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from mutators import Items
 
 _CHANNEL_COUNTS = (1, 3, 4)
+# Floats that pass 1 but stay below this have been normalised; they are not levels out of 255.
+_DIMMEST_LEVEL = 12
 
 
 class ImageMedium(Medium):
@@ -57,6 +59,8 @@ class ImageMedium(Medium):
         if sample.dtype.kind not in "biuf":
             raise ValueError(f"it holds {sample.dtype}, not pixel values. Check 'kind'")
         is_unit = sample.dtype.kind in "bf" and not np.nanmax(sample) > 1.001
+        if sample.dtype.kind == "f" and not is_unit and np.nanmax(sample) < _DIMMEST_LEVEL:
+            raise ValueError(_out_of_range(sample))
         is_deep = sample.dtype == np.uint16 and sample.max() > 255
         return Form(self.name, sample.dtype.str, lead + axes, 1 if is_unit else 65535 if is_deep else 255)
 
@@ -64,10 +68,7 @@ class ImageMedium(Medium):
         if block.dtype != np.uint8:
             levels = np.rint(block.astype(np.float32) * np.float32(255 / form.full_scale))
             if not (levels.min() >= 0 and levels.max() <= 255):
-                raise ValueError(
-                    f"its values run from {block.min():g} to {block.max():g}. Give pixels in 0..255 or 0..1, "
-                    "and normalise them in a 'preprocess' function"
-                )
+                raise ValueError(_out_of_range(block))
             block = levels.astype(np.uint8)
         if "c" not in form.axes:
             block = block[..., None, :, :]
@@ -106,6 +107,13 @@ class ImageMedium(Medium):
         path = stem.with_suffix(".png")
         to_picture(item).save(path, compress_level=1)
         return {"path": path.name}
+
+
+def _out_of_range(values: NDArray[Any]) -> str:
+    return (
+        f"its values run from {values.min():g} to {values.max():g}. Give pixels in 0..255 or 0..1, "
+        "and normalise them in a 'preprocess' function"
+    )
 
 
 def to_picture(image: NDArray[np.uint8]) -> Image.Image:

@@ -1,0 +1,44 @@
+# A Ray cluster on AWS for multi-GPU campaigns: `ray up cluster.yaml`, from the checkout. See docs/cluster.md.
+cluster_name: tracefuzz
+max_workers: 4
+idle_timeout_minutes: 10
+
+provider:
+  type: aws
+  region: us-west-2
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {}
+    node_config:
+      InstanceType: m6i.2xlarge
+      # The store is here, so the disk outlives the machine.
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200, VolumeType: gp3, DeleteOnTermination: false}
+  gpu:
+    min_workers: 4
+    max_workers: 4
+    resources: {}
+    node_config:
+      InstanceType: g5.xlarge
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200, VolumeType: gp3}
+
+# Every worker loads the model from the path that the head has it at. Add your project's folder here.
+file_mounts:
+  ~/tracefuzz: .
+rsync_exclude: ["**/.git", "**/.venv"]
+
+# Replaces Ray's own set-up, which installs a nightly build.
+setup_commands:
+  - test -x ~/venv/bin/pip || conda create -y -q -p ~/venv -c conda-forge --override-channels python=3.11 pip
+  - ~/venv/bin/pip install -q --constraint ~/tracefuzz/constraints.txt ~/tracefuzz boto3
+  - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
+head_setup_commands: []
+worker_setup_commands: []
