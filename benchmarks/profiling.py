@@ -1,6 +1,6 @@
 """The time and memory that an abstraction takes, beside one bare forward pass over the same inputs.
 
-python benchmarks/profiling.py examples/mnist/campaign.yaml
+python benchmarks/profiling.py examples/mnist.yaml
 """
 
 import resource

@@ -1,6 +1,6 @@
 """A campaign's executions a second, through the command line, beside the model's bare forward pass.
 
-python benchmarks/speed.py examples/mnist/campaign.yaml --strategy deepstellar --strategy random
+python benchmarks/speed.py examples/mnist.yaml --strategy deepstellar --strategy random
 """
 
 import json
@@ -37,7 +37,7 @@ def main(
             bare = (before + after) / 2
             status = json.loads(done.stdout)
             rate = status["executions"] / status["seconds"]
-            cells = [config.parent.name, name, f"{rate:,.1f}", f"{bare:,.1f} ({how})", f"{rate / bare:.2f}"]
+            cells = [config.stem, name, f"{rate:,.1f}", f"{bare:,.1f} ({how})", f"{rate / bare:.2f}"]
             print(f"| {' | '.join(cells)} | {status['faults']} |", flush=True)
 
 

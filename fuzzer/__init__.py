@@ -7,8 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fuzzer.commands.check import check
     from fuzzer.commands.demo import demo
     from fuzzer.commands.export import export
+    from fuzzer.commands.init import init
     from fuzzer.commands.run import resume, run
     from fuzzer.commands.status import history, status
     from fuzzer.errors import CampaignError, UserError
@@ -20,15 +22,30 @@ _HOMES = {
     "Padded": "model.calling",
     "Status": "store.records",
     "UserError": "errors",
+    "check": "commands.check",
     "demo": "commands.demo",
     "export": "commands.export",
     "history": "commands.status",
+    "init": "commands.init",
     "resume": "commands.run",
     "run": "commands.run",
     "status": "commands.status",
 }
 
-__all__ = ["CampaignError", "Padded", "Status", "UserError", "demo", "export", "history", "resume", "run", "status"]
+__all__ = [
+    "CampaignError",
+    "Padded",
+    "Status",
+    "UserError",
+    "check",
+    "demo",
+    "export",
+    "history",
+    "init",
+    "resume",
+    "run",
+    "status",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,8 @@
 """The errors that users see as one message."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -23,3 +25,13 @@ def explain(error: BaseException) -> str:
         if file.is_absolute() and not is_foreign:
             return f"{text} ({file.name}, line {frame.lineno})"
     return text
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"'kind: {extra}' needs the package {error.name}. Install it, or tracefuzz with its '{extra}' extra."
+        ) from error

@@ -5,34 +5,43 @@ from importlib import import_module
 from typing import Any
 
 import torch
+from msgspec import msgpack
 from pydantic import ValidationError, validate_call
 
 from abstraction import CRITERIA, Abstraction, Criterion
 from fuzzer.config import validate
-from fuzzer.errors import UserError, explain
+from fuzzer.errors import UserError, explain, needing_extra
 from fuzzer.model.calling import Outputs
 from fuzzer.oracles import ORACLES, Oracle
 from fuzzer.project import Project
 from fuzzer.search import STRATEGIES, Search, Strategy
 from fuzzer.store.records import Answer
-from mutators import Items, Mutator
+from mutators import Context, Items, Mutator
 
 # Imported only when chosen: some kinds need libraries that are slow to load, or optional.
-KINDS = {"image": "mutators.image:ImageMutator"}
+KINDS = {
+    kind: f"mutators.{kind}:{kind.capitalize()}Mutator"
+    for kind in ("image", "audio", "text", "smiles", "video", "tabular")
+}
 
 
 def mutator_class(project: Project) -> type[Mutator]:
     chosen = project.choose("kind", project.config.kind, KINDS)
     if isinstance(chosen, str):
         module, name = chosen.split(":")
-        chosen = getattr(import_module(module), name)
+        with needing_extra(project.config.kind):
+            chosen = getattr(import_module(module), name)
     return _subclass("kind", chosen, Mutator)
 
 
-def build_mutator(project: Project, originals: Items, device: torch.device) -> Mutator:
+def build_mutator(project: Project, originals: Items, device: torch.device, material: Context | bytes) -> Mutator:
+    """`material` is what a campaign has stored, or else the context to gather it from."""
     kind = mutator_class(project)
-    settings = kind.defaults(originals, strategy(project).paper) | project.config.mutation
-    mutator = kind(originals, validate(kind.Options, settings, "'mutation'"), device)
+    options = validate(
+        kind.Options, kind.defaults(originals, strategy(project).paper) | project.config.mutation, "'mutation'"
+    )
+    gathered = msgpack.decode(material) if isinstance(material, bytes) else kind.gather(originals, options, material)
+    mutator = kind(originals, options, device, gathered)
     mutator.operator_weights()
     return mutator
 

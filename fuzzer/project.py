@@ -59,17 +59,19 @@ class Project:
         location, _, name = reference.rpartition(":")
         if not location or not name:
             raise UserError(f"'{key}: {reference}' must have the form file.py:name or package.module:name.")
-        with self.loading(f"'{key}: {reference}'"):
-            module = self._import_file(key, location) if location.endswith(".py") else self._import(location)
+        module = self.module(key, location)
         try:
             return reduce(getattr, name.split("."), module)
         except AttributeError:
             known = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
             raise UserError(f"'{key}: {reference}': {location} has no {name!r}. {suggestion(name, known)}") from None
 
-    def _import(self, name: str) -> ModuleType:
-        _make_importable(self.root)
-        return importlib.import_module(name)
+    def module(self, key: str, location: str) -> ModuleType:
+        with self.loading(f"{location}, which '{key}' names"):
+            if location.endswith(".py"):
+                return self._import_file(key, location)
+            _make_importable(self.root)
+            return importlib.import_module(location)
 
     def _import_file(self, key: str, location: str) -> ModuleType:
         path = self.path(location).resolve()

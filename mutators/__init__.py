@@ -1,8 +1,10 @@
-"""What an input may become: one mutator per input kind, with its operators, budget and distance."""
+"""What an input may become: one mutator per input kind, with its operators, budget and distance.
+
+The kinds are in `mutators.image`, `.audio`, `.text`, `.smiles`, `.video` and `.tabular`.
+"""
 
 from mutators.batch import Batch, Item, Items
-from mutators.image import ImageMutator
-from mutators.mutator import MutationOptions, Mutator, MutatorError
+from mutators.mutator import Context, MutationOptions, Mutator, MutatorError
 from mutators.recipes import Recipes
 
-__all__ = ["Batch", "ImageMutator", "Item", "Items", "MutationOptions", "Mutator", "MutatorError", "Recipes"]
+__all__ = ["Batch", "Context", "Item", "Items", "MutationOptions", "Mutator", "MutatorError", "Recipes"]

@@ -36,7 +36,7 @@ AroundOne = Annotated[tuple[float, float], around(1, least=0)]
 
 
 class Dials:
-    """Settings kept as signed shares of their ranges, `[B, N]`. The shares' sizes sum to at most 1."""
+    """Settings kept as signed shares of their ranges, `[B, N]`."""
 
     def __init__(self, ranges: Mapping[str, Range], device: torch.device) -> None:
         self.names = list(ranges)
@@ -54,8 +54,8 @@ class Dials:
     def settings(self, shares: Tensor) -> Tensor:
         return self._rest + shares.clamp(max=0) * self._below + shares.clamp(min=0) * self._above
 
-    def turn(self, shares: Tensor, dials: Tensor, generator: torch.Generator) -> Tensor:
-        """Sets each row's dial anywhere in its range, and turns the others down to make room.
+    def turn(self, shares: Tensor, dials: Tensor, generator: torch.Generator, shared: bool = True) -> Tensor:
+        """Sets each row's dial anywhere in its range and, if the budget is `shared`, turns the others down to fit.
 
         Rows whose entry in `dials` is past the last dial stay as they are.
         """
@@ -65,13 +65,24 @@ class Dials:
         share = (share * (dials < len(self)))[:, None]
         chosen = (dials[:, None] == self._columns).float()
         others = shares * (1 - chosen)
+        if not shared:
+            return torch.addcmul(others, chosen, share)
         room = ((1 - share.abs()) / others.abs().sum(1, keepdim=True).clamp_(min=1e-12)).clamp_(0, 1)
         # Rounding may leave an untouched row a hair over 1; it must stay as it is all the same.
         room = torch.maximum(room, (dials >= len(self))[:, None])
         return torch.addcmul(others * room, chosen, share)
 
-    def describe(self, shares: Tensor) -> list[dict[str, Any]]:
+    @staticmethod
+    def snap(shares: Tensor, dial: int, share: Tensor, is_fresh: Tensor) -> None:
+        """Sets a dial that has only fixed steps. Where it was just turned it may have risen, so others give way."""
+        shares[:, dial] = 0
+        room = ((1 - share.abs()) / shares.abs().sum(1).clamp_(min=1e-12)).clamp_(max=1)
+        shares *= torch.maximum(room, ~is_fresh)[:, None]
+        shares[:, dial] = share
+
+    def describe(self, shares: Tensor, settings: Tensor) -> list[dict[str, Any]]:
+        """The settings of the dials whose share is not zero."""
         return [
             {name: float(f"{value:.4g}") for name, share, value in zip(self.names, *row, strict=True) if share}
-            for row in zip(shares.tolist(), self.settings(shares).tolist(), strict=True)
+            for row in zip(shares.tolist(), settings.tolist(), strict=True)
         ]

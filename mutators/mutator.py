@@ -1,8 +1,10 @@
 """What every input kind has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import BaseModel, ConfigDict
@@ -16,6 +18,21 @@ Description = dict[str, Any]
 
 class MutatorError(ValueError):
     """The inputs cannot be mutated as asked."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known about the originals beyond their values."""
+
+    sample_rate: int | None = None
+    features: tuple[str, ...] = ()
+    """The names of a table's columns."""
+    path: Callable[[str], Path] = Path
+    """Finds a file that an option names."""
+    read: Callable[[str], Items] | None = None
+    """Reads further inputs of the same kind from where an option says."""
+    sample: Callable[[], Items] | None = None
+    """Some training inputs."""
 
 
 class MutationOptions(BaseModel):
@@ -41,10 +58,12 @@ class Mutator(ABC):
     litter = 1
     """How many mutants of one original to make together, where only those can share a forward pass."""
 
-    def __init__(self, originals: Items, options: Any, device: torch.device) -> None:
+    def __init__(self, originals: Items, options: Any, device: torch.device, material: Any = None) -> None:
+        """`material` is what `gather` returned."""
         self.originals = originals
         self.options = options
         self.device = device
+        self.material = material
 
     @classmethod
     def defaults(cls, originals: Items, paper: str | None) -> dict[str, Any]:
@@ -52,11 +71,25 @@ class Mutator(ABC):
         return {}
 
     @classmethod
+    def gather(cls, originals: Items, options: Any, context: Context) -> Any:
+        """What the operators need beyond the originals, as plain lists, dicts, numbers, text and bytes.
+
+        It is worked out once and stored with the campaign, so workers need no files and recipes keep their meaning.
+        """
+        return None
+
+    @classmethod
     def create(
-        cls, originals: Items, device: torch.device | str = "cpu", paper: str | None = None, **options: Any
-    ) -> "Mutator":
+        cls,
+        originals: Items,
+        device: torch.device | str = "cpu",
+        paper: str | None = None,
+        context: Context | None = None,
+        **options: Any,
+    ) -> Self:
         """A mutator with the defaults for `originals`, changed by `options`."""
-        return cls(originals, cls.Options(**cls.defaults(originals, paper) | options), torch.device(device))
+        chosen = cls.Options(**cls.defaults(originals, paper) | options)
+        return cls(originals, chosen, torch.device(device), cls.gather(originals, chosen, context or Context()))
 
     def unchanged(self, origins: Tensor) -> Recipes:
         """The recipes of the originals themselves."""

@@ -6,21 +6,21 @@ from torch import Tensor
 
 from mutators.recipes import integers
 
-_DRAWS = 2**16
-
 
 class NoiseBank:
     """Windows into one fixed random sequence. Copying a window is far cheaper than drawing it."""
 
+    DRAWS = 2**16
+
     def __init__(self, longest: int, device: torch.device) -> None:
         # NumPy's legacy generator never changes its stream, so a recipe renders alike everywhere.
-        normal = np.random.RandomState(0).standard_normal(_DRAWS + longest)
+        normal = np.random.RandomState(0).standard_normal(self.DRAWS + longest)
         self._normal = torch.from_numpy(normal).to(device, torch.float32)
 
     @staticmethod
     def draw(generator: torch.Generator, count: int) -> Tensor:
         """Names for `count` draws, as recipe parameters."""
-        return integers(generator, _DRAWS, count).float()
+        return integers(generator, NoiseBank.DRAWS, count).float()
 
     def normal(self, draws: Tensor, size: int) -> Tensor:
         """Standard normal values, `[B, size]`."""

@@ -33,7 +33,7 @@ def shared() -> Path:
 @pytest.fixture(scope="session")
 def mnist(shared) -> Path:
     """The published LSTM, with its 100 seeds and all 60,000 training images."""
-    return ROOT / "examples/mnist/campaign.yaml"
+    return ROOT / "examples/mnist.yaml"
 
 
 @pytest.fixture(scope="session")

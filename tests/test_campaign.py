@@ -32,7 +32,7 @@ def test_the_published_model_has_the_published_abstraction_and_its_failures_repe
     assert status.coverage["btcov"] > 0.45 and status.faults > 25
     assert_consistent(out)
 
-    model = runpy.run_path(str(mnist.with_name("model.py")))["load"]()
+    model = runpy.run_path(str(mnist.with_name("mnist.py")))["load"]()
     fuzzer.export(out, tmp_path / "failures.npz")
     failures = np.load(tmp_path / "failures.npz")
     assert len(failures["x"]) == status.stored

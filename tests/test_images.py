@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from mutators import ImageMutator, MutatorError
+from mutators import MutatorError
+from mutators.image import ImageMutator
 from mutators.image.blur import BLURS, BlurredOriginals
 from mutators.image.jpeg import jpeg
 from mutators.image.mutator import TRANSFORMS

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 import fuzzer
 from fuzzer.cli.terminal import Terminated, execute
-from fuzzer.cli.view import LiveView, summary
+from fuzzer.cli.view import LiveView, checked, summary
 from fuzzer.errors import UserError
 from fuzzer.store.records import Status
 
@@ -55,6 +55,36 @@ def demo(
         show,
         as_json,
     )
+
+
+@app.command()
+def init(
+    model: Annotated[str, Argument(metavar="MODEL", help="file.py:function, which returns a torch.nn.Module.")],
+    seeds: Annotated[str, Argument(metavar="SEEDS", help="A folder, or an .npz, .npy or CSV file.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write.")] = Path("campaign.yaml"),
+    kind: Annotated[str | None, Option(metavar="NAME", help="The input kind, where the seeds do not tell.")] = None,
+    train: Annotated[str | None, Option(metavar="PATH", help="Training data to profile.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Look at a model and its seeds, and write a commented campaign.yaml."""
+
+    def show(console: Console, result: Any) -> None:
+        console.print(
+            f"Wrote {result.config} for {result.kind} inputs. Next: tracefuzz check {shlex.quote(result.config)}"
+        )
+
+    execute(lambda _: fuzzer.init(model, seeds, out=out, kind=kind, train=train), show, as_json)
+
+
+@app.command()
+def check(config: ConfigFile, settings: Settings = None, as_json: Json = False) -> None:
+    """Say what would be fuzzed and traced, or what is wrong."""
+
+    def show(console: Console, result: Any) -> None:
+        console.print(checked(result), soft_wrap=False)
+        console.print(f"Ready. Next: tracefuzz run {shlex.quote(str(config))} --out campaign")
+
+    execute(lambda _: fuzzer.check(config, set=_parse(settings)), show, as_json)
 
 
 @app.command()

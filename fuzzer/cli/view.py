@@ -2,6 +2,7 @@
 
 import time
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -11,6 +12,10 @@ from rich.text import Text
 
 from fuzzer.store.records import Status
 
+if TYPE_CHECKING:
+    from fuzzer.commands.check import Check
+
+_MOST_LAYERS_LISTED = 20
 _SECONDS_BETWEEN_LINES = 5.0
 _RATE_WINDOW_SECONDS = 3.0
 
@@ -28,6 +33,45 @@ def summary(status: Status, rate: float | None = None) -> Table:
         f"and {status.abstraction.transitions:,} transitions",
         "Workers": ", ".join(f"{devices.count(device)} on {device}" for device in dict.fromkeys(devices)) or "none yet",
     }
+    return _table(rows)
+
+
+def checked(check: "Check") -> Table:
+    left_out = f"; {check.seeds_left_out:,} more are left out" if check.seeds_left_out else ""
+    reading = "".join(f", {name.replace('_', ' ')} {value}" for name, value in check.reading.items())
+    names = check.classes or []
+    failures = {
+        "classes": "another class wins" + (f" ({', '.join(names[:5])}{', ...' * (len(names) > 5)})" if names else ""),
+        "numbers": f"the output moves by more than {check.tolerance or 0:.4g}",
+        "transcripts": f"the word error rate is above {check.tolerance or 0:g}",
+    }
+    batching = {
+        "padded": "inputs share batches freely",
+        "equal": "only equally long inputs share a batch, because padding changes this model's results",
+        "alone": "one input at a time, which is slow: this model's results depend on the rest of the batch",
+    }
+    # A deep model has hundreds; the outermost are the ones worth naming.
+    outermost = sorted(check.layers, key=lambda layer: (layer.name != check.layer, layer.name.count(".")))
+    listed = [layer for layer in check.layers if layer in outermost[:_MOST_LAYERS_LISTED]]
+    layers = [
+        f"{'*' if layer.name == check.layer else ' '} {layer.name} ({layer.type}, {layer.steps} x {layer.width})"
+        for layer in listed
+    ]
+    if len(listed) < len(check.layers):
+        layers.append(f"  and {len(check.layers) - len(listed)} inner ones, which --json lists")
+    return _table(
+        {
+            "Seeds": f"{check.seeds:,} {'labelled' if check.labelled else 'unlabelled'}{left_out}",
+            "Kind": f"{check.kind}{reading}",
+            "Operators": ", ".join(check.operators),
+            "Fails when": failures.get(check.oracle, f"{check.oracle} says so"),
+            "Runs": f"on {check.device}; {batching[check.batching]}",
+            "Traces": f"{check.layer}; 'layer' can name another of these (steps x width):\n" + "\n".join(layers),
+        }
+    )
+
+
+def _table(rows: dict[str, str]) -> Table:
     table = Table.grid(padding=(0, 2))
     for name, text in rows.items():
         table.add_row(Text(name, style="bold"), Text(text))

@@ -22,8 +22,6 @@ _LOCAL_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
-    # Ray's agents would otherwise outlive a killed campaign by a minute.
-    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
 }
 
 

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -72,7 +73,11 @@ def _write_archive(reader: Reader, tests: _Tests, path: Path) -> None:
     for name in ("seed", "label", "predicted"):
         arrays[name] = np.array([blank if row[name] is None else row[name] for row in columns])
     with path.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, **{name: array[: len(tests)] for name, array in arrays.items()})
+        np.savez_compressed(
+            file,
+            allow_pickle=False,
+            **{name: array[: len(tests)] if array.ndim else array for name, array in arrays.items()},
+        )
 
 
 def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
@@ -80,6 +85,7 @@ def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
     medium, classes = MEDIA[manifest.form.medium], manifest.config["classes"]
     names = ["label_name", "predicted_name"] if classes else []
     inputs = [medium.column] if medium.column else list(manifest.form.features)
+    answers = [test.predicted for _, test in islice(reader.tests("queue"), len(manifest.seeds))]
     folder.mkdir()
     with (
         (folder / "index.csv").open("w", encoding="utf-8", newline="") as sheet,
@@ -97,6 +103,7 @@ def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
                 row[name] = classes[index] if isinstance(index, int) else None
             table.writerow(_as_text(row[name]) for name in header)
             row |= {"id": number, "recipe": test.recipe, "distance": test.distance, "coverage_delta": test.delta}
+            row["original_predicted"] = answers[test.origin]
             extras = {"original": manifest.seeds[test.origin].name, "error": test.error}
             lines.write(msgspec.json.encode(row | {key: text for key, text in extras.items() if text}) + b"\n")
 

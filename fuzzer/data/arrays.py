@@ -19,13 +19,14 @@ _SAMPLE_BYTES = 2**24
 
 
 class ArraySource(Source):
-    """`x`, with `y` and waveforms' `lengths` if they are there. A large `x` is mapped from disk."""
+    """`x`, with `y` and waveforms' `lengths` and `sample_rate` if they are there. A large `x` is mapped from disk."""
 
     def __init__(self, path: Path, medium: Medium, config: Config) -> None:
         super().__init__(str(path), medium)
         self._held: NDArray[Any] | None = None
         self._extras: dict[str, NDArray[Any]] = {}
         self._file = path
+        self._sample_rate: int | None = None
         with reading(path, "Save plain arrays with numpy.savez(path, x=inputs, y=labels)."):
             if path.suffix.lower() == ".npz":
                 self._open_archive(path)
@@ -39,6 +40,8 @@ class ArraySource(Source):
                     f"{path} has {len(x)} inputs, but {name!r} has the shape {list(values.shape)}. Make them agree."
                 )
         with reading(f"the inputs in {path}"):
+            if self._sample_rate is not None:
+                config = config.model_copy(update={"sample_rate": self._sample_rate})
             self.form = medium.form_of(np.asarray(x[: max(_SAMPLE_BYTES * len(x) // max(x.nbytes, 1), 1)]), config)
 
     def _open_archive(self, path: Path) -> None:
@@ -50,6 +53,8 @@ class ArraySource(Source):
             self._extras = {key: arrays[names[key]] for key in ("y", "lengths") if key in names and names[key] != x}
             if "y" not in names and (others := [names[key] for key in names if key.startswith(("label", "target"))]):
                 self._extras["y"] = arrays[others[0]]
+            if "sample_rate" in names:
+                self._sample_rate = int(arrays[names["sample_rate"]].flat[0])
             if archive.getinfo(f"{x}.npy").file_size <= _MOST_BYTES_IN_MEMORY:
                 self._held = arrays[x]
             else:

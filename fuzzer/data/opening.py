@@ -1,16 +1,37 @@
 """Picks the reader for what `seeds` or `train` names."""
 
+import re
+
+from fuzzer.data import sheet
 from fuzzer.data.arrays import ArraySource
+from fuzzer.data.datasets import DatasetSource
+from fuzzer.data.files import Entry, FileSource, open_folder
 from fuzzer.data.media import Medium
 from fuzzer.data.source import Source
+from fuzzer.data.tables import open_table
 from fuzzer.errors import UserError
 from fuzzer.project import Project
 
+ARRAY_SUFFIXES = (".npz", ".npy")
 
-def open_source(project: Project, key: str, medium: Medium) -> Source:
-    path = project.path(getattr(project.config, key))
+
+def names_a_function(name: str) -> bool:
+    return re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", name) is not None
+
+
+def open_source(project: Project, key: str, name: str, medium: Medium) -> Source:
+    path = project.path(name)
+    suffix = path.suffix.lower()
     if not path.exists():
+        if names_a_function(name):
+            return DatasetSource(project, key, name, medium)
         raise UserError(f"'{key}' names {path}, which does not exist. Paths start from the configuration.")
-    if path.suffix.lower() in (".npz", ".npy"):
+    if path.is_dir():
+        return open_folder(path, medium)
+    if suffix in ARRAY_SUFFIXES:
         return ArraySource(path, medium, project.config)
-    raise UserError(f"'{key}' names {path}. It must be an .npz or .npy file.")
+    if suffix in sheet.SUFFIXES:
+        return open_table(path, medium, project.config, needs_labels=key == "seeds")
+    if suffix in medium.suffixes and medium.column == "path":
+        return FileSource(str(path), medium, [Entry(path, path.name, None)])
+    raise UserError(f"'{key}' names {path}. It must be a folder, an .npz, .npy or CSV file, or file.py:function.")

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -34,6 +35,11 @@ class Source(ABC):
         self.name = name
         self.medium = medium
         self.form = Form(medium.name)
+        self.is_named_table = False
+
+    def files(self) -> Iterable[Path]:
+        """The inputs' own files, if they have any."""
+        return ()
 
     @abstractmethod
     def blocks(self, size: int, config: Config) -> Iterator[Block]: ...

@@ -39,7 +39,7 @@ class Worker:
         example = Batch.of(originals[:1], device)
         target.attach(example, project.config.layer)
         self._pace = Pace.of(manifest.sizes, device.type, project.config.batch_size)
-        self._mutator = parts.build_mutator(project, originals, device)
+        self._mutator = parts.build_mutator(project, originals, device, manifest.material)
         labels = [seed.label for seed in manifest.seeds]
         abstraction = Abstraction.from_bytes(briefing.profile, device)
         self._examiner = Examiner(

@@ -1,8 +1,10 @@
 """When a model's output counts as a failure."""
 
 from fuzzer.oracles.classes import ClassOracle
+from fuzzer.oracles.numbers import NumberOracle
 from fuzzer.oracles.oracle import Oracle, Verdict
+from fuzzer.oracles.transcripts import TranscriptOracle
 
-ORACLES: dict[str, type[Oracle]] = {"classes": ClassOracle}
+ORACLES: dict[str, type[Oracle]] = {"classes": ClassOracle, "numbers": NumberOracle, "transcripts": TranscriptOracle}
 
-__all__ = ["ORACLES", "ClassOracle", "Oracle", "Verdict"]
+__all__ = ["ORACLES", "ClassOracle", "NumberOracle", "Oracle", "TranscriptOracle", "Verdict"]

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 import torch
+from msgspec import msgpack
 
 from abstraction import Abstraction, Criterion
 from fuzzer import parts
@@ -30,6 +31,7 @@ def found_campaign(folder: Path, subject: Subject, abstraction: Abstraction, bud
         folder=str(folder.absolute()),
         fingerprints=subject.fingerprints,
         form=subject.form,
+        material=msgpack.encode(subject.mutator.material),
         seeds=subject.seeds,
         seeds_left_out=subject.seeds_left_out,
         weights={name: Array.of(criterion.weights.double().cpu().numpy()) for name, criterion in criteria.items()},

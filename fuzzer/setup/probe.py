@@ -5,14 +5,12 @@ import torch
 from torch import Tensor
 
 from abstraction import AbstractionError, Layer, Trace
-from fuzzer import parts
 from fuzzer.data.source import Block, Source
 from fuzzer.errors import UserError, explain
 from fuzzer.model.runner import Execution, Runner
 from fuzzer.model.target import Target
-from fuzzer.search.random import random_mutants
 from fuzzer.store.records import Batching, Sizes
-from mutators import Batch, Item, Items
+from mutators import Batch, Item, Items, Mutator
 from mutators.batch import batchable
 
 _MOST_SHAPES_TRIED = 4
@@ -23,7 +21,7 @@ def read_acceptable_seeds(target: Target, source: Source) -> Block:
     project = target.project
     seeds = source.read_all(project.config)
     refusal: UserError | None = None
-    for settings in source.medium.readings(seeds.items, source.form, project.config):
+    for settings in source.medium.readings(seeds.items, source, project.config):
         candidate = project.changed(**settings)
         block = source.read_all(candidate.config) if candidate.config != project.config else seeds
         try:
@@ -107,14 +105,18 @@ def measure(target: Target, example: Item) -> Sizes:
     return Sizes(max(input_bytes, 1), 4 * layer.steps * layer.width, max(target.weights_per_step * layer.steps, 1))
 
 
-def choose_batching(target: Target, typical: list[Item]) -> Batching:
+def choose_batching(target: Target, typical: list[Item], mutator: Mutator) -> Batching:
     """The widest batching under which each input's output and trace are what they are when it runs alone."""
-    mutator = parts.build_mutator(target.project, typical, target.device)
-    recipes = random_mutants(mutator, torch.Generator(target.device).manual_seed(0), 3)
-    mutants = [item for rows in mutator.groups(recipes) for item in mutator.render(recipes[rows]).items()]
+    # Seeds may all have one length, and their mutants not.
+    shortest = min(range(len(mutator.originals)), key=lambda origin: len(mutator.originals[origin]))
+    recipes = mutator.unchanged(torch.full((32,), shortest, device=target.device))
+    recipes = mutator.mutate(recipes, torch.Generator(target.device).manual_seed(0))
+    mutants = {len(item): item for rows in mutator.groups(recipes) for item in mutator.render(recipes[rows]).items()}
+    others = [mutants[length] for length in sorted(mutants)[:: max(len(mutants) - 1, 1)]]
     example = Batch.of(typical, target.device)
-    inputs = [item for item in (*typical, *mutants) if not _refusal(target, Batch.of([item], target.device))]
-    batch = Batch.of(sorted(inputs, key=len, reverse=True), target.device)
+    inputs = [item for item in (*typical, *others) if not _refusal(target, Batch.of([item], target.device))]
+    inputs = [inputs[row] for row in batchable(inputs)[0]]
+    batch = Batch.of(sorted(inputs * 2 if len(inputs) == 1 else inputs, key=len, reverse=True), target.device)
 
     def run(batching: Batching) -> Execution:
         return Runner(target, example, batching, len(batch)).run(batch, [lambda trace: trace])

@@ -17,6 +17,7 @@ from abstraction import Abstraction, Trace
 from fuzzer.engine.pace import Pace
 from fuzzer.errors import UserError
 from fuzzer.model.precision import full_precision
+from fuzzer.parts import build_criteria
 from fuzzer.search.random import random_mutants
 from fuzzer.setup.subject import Subject
 from fuzzer.store.records import FORMAT_VERSION
@@ -28,9 +29,11 @@ _log = logging.getLogger("tracefuzz")
 # Without training data: as many mutants as a CPU runs in a few seconds, within these bounds for each seed.
 _WORK_FOR_MUTANTS = 1e11
 _MUTANTS_PER_SEED = (1, 200)
+_WIDTH_TRIED = 64
 
 
 def load_or_fit(subject: Subject) -> Abstraction:
+    try_profiling(subject)
     if "train" not in subject.sources:
         _log.warning("There is no 'train', so the abstraction is built from the seeds and random mutants of them.")
     with torch.inference_mode(), full_precision():
@@ -51,6 +54,17 @@ def fit(subject: Subject) -> Abstraction:
     return Abstraction.fit(lambda: _batches(subject), grid.components, grid.partitions, partial(_traces, subject))
 
 
+def try_profiling(subject: Subject) -> None:
+    """Raises what profiling and building the criteria would, from a few inputs only."""
+    grid = subject.project.config.grid
+    with torch.inference_mode():
+        first = next(_batches(subject, most=4), None)
+        if first is None:
+            raise UserError(f"{subject.sources['train'].name} holds no inputs. Give some, or leave out 'train'.")
+        traces = [Trace(trace.states[..., :_WIDTH_TRIED], trace.lengths) for trace in _traces(subject, first)]
+        build_criteria(subject.project, Abstraction.fit(lambda: traces, grid.components, grid.partitions))
+
+
 def _traces(subject: Subject, batch: Batch) -> Iterator[Trace]:
     is_refused = True
     for trace in subject.runner.traces(batch):
@@ -63,16 +77,16 @@ def _traces(subject: Subject, batch: Batch) -> Iterator[Trace]:
         )
 
 
-def _batches(subject: Subject) -> Iterator[Batch]:
+def _batches(subject: Subject, most: int | None = None) -> Iterator[Batch]:
     config, mutator, device = subject.project.config, subject.mutator, subject.target.device
-    size = max(Pace.of(subject.sizes, device.type, config.batch_size).batch, 32)
+    size = most or max(Pace.of(subject.sizes, device.type, config.batch_size).batch, 32)
     if "train" in subject.sources:
         for block in subject.sources["train"].blocks(size, config):
             yield from _as_batches(block.items, device)
         return
-    yield from _as_batches(mutator.originals, device)
-    fewest, most = (bound * len(mutator.originals) for bound in _MUTANTS_PER_SEED)
-    count = min(max(int(_WORK_FOR_MUTANTS / subject.sizes.work), fewest), most, 50_000 + fewest)
+    yield from _as_batches(mutator.originals[:most], device)
+    fewest, plenty = (bound * len(mutator.originals) for bound in _MUTANTS_PER_SEED)
+    count = min(max(int(_WORK_FOR_MUTANTS / subject.sizes.work), fewest), plenty, 50_000 + fewest)
     generator = torch.Generator(device).manual_seed(0)
     for start in range(0, count, size):
         recipes = random_mutants(mutator, generator, min(size, count - start))
@@ -87,12 +101,18 @@ def _as_batches(items: Items, device: torch.device) -> Iterator[Batch]:
 
 def _cache_key(subject: Subject) -> str:
     config, prints = subject.project.config, subject.fingerprints
-    data = prints.get("train") or (prints["seeds"], config.kind, config.mutation, [s.position for s in subject.seeds])
+    data = prints.get("train") or (
+        prints["seeds"],
+        config.kind,
+        config.mutation,
+        subject.mutator.material,
+        [s.position for s in subject.seeds],
+    )
     reading = (config.channels, config.size, config.frames, config.sample_rate)
     facts = (FORMAT_VERSION, prints["weights"], data, reading, subject.target.layer.name, config.grid)
     digest = hashlib.sha256(repr((*facts, subject.target.device.type)).encode())
     # The weights do not tell whether the model's code or its preprocessing changed; what it computes does.
-    first = next(_batches(subject))[:2]
+    first = next(_batches(subject, most=2))
     for trace in islice(subject.runner.traces(first), 2):
         digest.update(trace.vectors().float().cpu().numpy().tobytes())
     return digest.hexdigest()

@@ -22,10 +22,11 @@ from fuzzer.project import Project
 from fuzzer.setup import probe
 from fuzzer.setup.labels import resolve_labels
 from fuzzer.store.records import Batching, Form, Seed, Sizes
-from mutators import Batch, Items, Mutator
+from mutators import Batch, Context, Items, Mutator
 from mutators.batch import batchable
 
 _log = logging.getLogger("tracefuzz")
+_SAMPLE = 50_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Subject:
     oracle: Oracle
     seeds: list[Seed]
     seeds_left_out: int
+    is_labelled: bool
     sources: dict[str, Source]
     """`seeds`, and `train` if there is one."""
 
@@ -59,7 +61,12 @@ class Subject:
 
 def open_sources(project: Project) -> dict[str, Source]:
     medium = MEDIA[parts.mutator_class(project).medium]
-    return {key: open_source(project, key, medium) for key in ("seeds", "train") if getattr(project.config, key)}
+    names = {"seeds": project.config.seeds, "train": project.config.train}
+    sources = {key: open_source(project, key, name, medium) for key, name in names.items() if name}
+    columns = [source.form.features for source in sources.values() if source.is_named_table]
+    if len(set(columns)) > 1:
+        raise UserError(f"The seeds have the columns {columns[0]}, and 'train' has {columns[1]}. Make them the same.")
+    return sources
 
 
 def fingerprints(target: Target, sources: dict[str, Source]) -> dict[str, str]:
@@ -78,19 +85,37 @@ def load_subject(project: Project) -> Subject:
         typical = probe.typical_seeds(target, given.items)
         example = Batch.of(typical, target.device)
         layers = probe.attach_tracer(target, example)
-        sizes, batching = probe.measure(target, typical[0]), probe.choose_batching(target, typical)
-        pace = Pace.of(sizes, target.device.type, project.config.batch_size)
-        runner = Runner(target, example, batching, pace.chunk)
+        sizes = probe.measure(target, typical[0])
+        context = _context(target.project, sources)
+        mutator = parts.build_mutator(target.project, given.items, target.device, context)
+        batching = probe.choose_batching(target, typical, mutator)
+        runner = Runner(target, example, batching, Pace.of(sizes, target.device.type, project.config.batch_size).chunk)
         seeds, execution = _usable_seeds(runner, given, sources)
-        originals = [given.items[seed.position] for seed in seeds]
-        mutator = parts.build_mutator(target.project, originals, target.device)
+        if len(seeds) < len(given.items):
+            originals = [given.items[seed.position] for seed in seeds]
+            mutator = parts.build_mutator(target.project, originals, target.device, context)
         oracle = parts.build_oracle(target.project, [seed.label for seed in seeds], execution.outputs, target.device)
     # Stored in full, so that a later release's defaults cannot change what a stored recipe means.
     target.project = target.project.changed(
         mutation=mutator.options.model_dump(mode="json"), tolerance=oracle.tolerance
     )
     left_out = len(given.items) - len(seeds)
-    return Subject(target, layers, sizes, batching, runner, mutator, oracle, seeds, left_out, sources)
+    is_labelled = any(label is not None for label in given.labels)
+    if not is_labelled:
+        _log.info("The seeds have no labels, so a mutant must agree with the model's answer for its original.")
+    return Subject(target, layers, sizes, batching, runner, mutator, oracle, seeds, left_out, is_labelled, sources)
+
+
+def _context(project: Project, sources: dict[str, Source]) -> Context:
+    config, seeds = project.config, sources["seeds"]
+
+    def read(name: str) -> Items:
+        return open_source(project, "mutation", name, seeds.medium).read_all(config).items
+
+    def sample() -> Items:
+        return next(sources.get("train", seeds).blocks(_SAMPLE, config)).items
+
+    return Context(config.sample_rate, seeds.form.features, project.path, read, sample)
 
 
 def run_items(runner: Runner, items: Items) -> Execution:

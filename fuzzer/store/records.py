@@ -109,6 +109,8 @@ class Manifest(Struct, kw_only=True):
     """Where the campaign was made; with `root`, it tells where a project that moved with it has gone."""
     fingerprints: dict[str, str]
     form: Form
+    material: bytes
+    """What the mutator gathered, as MessagePack."""
     seeds: list[Seed]
     seeds_left_out: int
     weights: dict[str, Array]

@@ -86,7 +86,7 @@ class ImageMutator(Mutator):
             "speckle": 0.08,
         }
 
-    def __init__(self, originals: Items, options: ImageOptions, device: torch.device) -> None:
+    def __init__(self, originals: Items, options: ImageOptions, device: torch.device, material: None = None) -> None:
         super().__init__(originals, options, device)
         rests = {"translate": 0, "scale": 1, "shear": 0, "rotate": 0, "contrast": 1, "brightness": 0}
         ranges = {
@@ -142,11 +142,7 @@ class ImageMutator(Mutator):
         # Blur has a few fixed strengths. A fresh one is any of them; otherwise it is rounded down to one.
         fresh = operators == BLUR
         blurs = torch.where(fresh, (shares[:, BLUR] * len(BLURS)).ceil().long(), self._blurs(shares))
-        blur = self._blur_shares.index_select(0, blurs)
-        shares[:, BLUR] = 0
-        room = ((1 - blur) / shares.abs().sum(1).clamp_(min=1e-12)).clamp_(max=1)
-        shares *= torch.maximum(room, ~fresh)[:, None]
-        shares[:, BLUR] = blur
+        Dials.snap(shares, BLUR, self._blur_shares.index_select(0, blurs), fresh)
         return shares
 
     def _blurs(self, shares: Tensor) -> Tensor:
@@ -250,7 +246,7 @@ class ImageMutator(Mutator):
 
     def describe(self, recipes: Recipes) -> list[Description]:
         shares = recipes.parameters[:, :TRANSFORMS]
-        descriptions = self._dials.describe(shares)
+        descriptions = self._dials.describe(shares, self._dials.settings(shares))
         rows = zip(recipes.origins.tolist(), recipes.parameters.tolist(), self._blurs(shares).tolist(), strict=True)
         for description, (origin, row, blur) in zip(descriptions, rows, strict=True):
             if blur:

@@ -13,6 +13,7 @@ from fuzzer.store.records import Form
 
 if TYPE_CHECKING:
     from fuzzer.config import Config
+    from fuzzer.data.source import Source
     from mutators import Items
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -80,8 +81,8 @@ class ImageMedium(Medium):
         frames = [from_picture(to_picture(frame), config) for frame in block.reshape(-1, *block.shape[-3:])]
         return np.stack(frames).reshape(*block.shape[:-3], *frames[0].shape)
 
-    def readings(self, items: "Items", form: Form, config: "Config") -> list[dict[str, Any]]:
-        if form.axes:
+    def readings(self, items: "Items", source: "Source", config: "Config") -> list[dict[str, Any]]:
+        if source.form.axes:
             return [{}]
         # Files say little about what the model wants: grey pictures are often saved as colour.
         images: Sequence[Any] = items  # type: ignore[assignment]

@@ -13,6 +13,7 @@ from fuzzer.store.records import Form
 
 if TYPE_CHECKING:
     from fuzzer.config import Config
+    from fuzzer.data.source import Source
     from mutators import Item, Items
 
 
@@ -33,7 +34,7 @@ class Medium:
     def from_array(self, block: NDArray[Any], form: Form, config: "Config") -> "Items":
         raise NotImplementedError
 
-    def readings(self, items: "Items", form: Form, config: "Config") -> list[dict[str, Any]]:
+    def readings(self, items: "Items", source: "Source", config: "Config") -> list[dict[str, Any]]:
         """Settings under which the model may take these seeds, the likeliest first."""
         return [{}]
 

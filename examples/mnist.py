@@ -5,7 +5,7 @@ from pathlib import Path
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-WEIGHTS = Path(__file__).resolve().parents[3] / "shared/models/mnist_lstm.safetensors"
+WEIGHTS = Path(__file__).resolve().parents[2] / "shared/models/mnist_lstm.safetensors"
 
 
 class MnistLstm(nn.Module):

@@ -1,0 +1,64 @@
+"""Says what a campaign would fuzz and trace, or what is wrong, without starting one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from fuzzer.commands.run import as_user_errors
+from fuzzer.config import read_config
+from fuzzer.project import Project
+from fuzzer.setup.profiling import try_profiling
+from fuzzer.setup.subject import load_subject
+from fuzzer.store.records import Batching
+
+
+class TraceableLayer(Struct):
+    name: str
+    type: str
+    steps: int
+    """For a seed of middling size."""
+    width: int
+
+
+class Check(Struct, kw_only=True):
+    kind: str
+    device: str
+    seeds: int
+    seeds_left_out: int
+    labelled: bool
+    reading: dict[str, Any]
+    """How files are decoded: whichever of channels, size and sample_rate apply."""
+    oracle: str
+    tolerance: float | None
+    classes: list[str] | None
+    layer: str
+    layers: list[TraceableLayer]
+    batching: Batching
+    operators: list[str]
+    mutation: dict[str, Any]
+
+
+def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | None = None) -> Check:
+    """Does all that `run` does before it profiles, and raises the same errors."""
+    with as_user_errors():
+        subject = load_subject(Project(*read_config(config, set or {})))
+        try_profiling(subject)
+    resolved, mutator = subject.project.config, subject.mutator
+    return Check(
+        kind=resolved.kind,
+        device=str(subject.target.device),
+        seeds=len(subject.seeds),
+        seeds_left_out=subject.seeds_left_out,
+        labelled=subject.is_labelled,
+        reading=resolved.model_dump(include={"channels", "size", "sample_rate"}, exclude_none=True),
+        oracle=str(resolved.oracle),
+        tolerance=resolved.tolerance,
+        classes=resolved.classes,
+        layer=subject.target.layer.name,
+        layers=[TraceableLayer(layer.name, layer.type_name, layer.steps, layer.width) for layer in subject.layers],
+        batching=subject.batching,
+        operators=[name for name, weight in zip(mutator.operators, mutator.operator_weights(), strict=True) if weight],
+        mutation=resolved.mutation,
+    )

@@ -1,0 +1,38 @@
+"""Rows of a table, held as float32 `[F]`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuzzer.data.media.medium import Medium
+from fuzzer.store.records import Form
+
+if TYPE_CHECKING:
+    from fuzzer.config import Config
+    from mutators import Items
+
+
+class TabularMedium(Medium):
+    name = "tabular"
+    column = None
+
+    def form_of(self, sample: NDArray[Any], config: "Config") -> Form:
+        if sample.ndim != 2 or sample.dtype.kind not in "biuf":
+            raise ValueError(f"it holds {sample.dtype} {list(sample.shape)}. Give numbers as [N, F]")
+        return Form(self.name, sample.dtype.str, features=tuple(f"x{place}" for place in range(sample.shape[1])))
+
+    def from_array(self, block: NDArray[Any], form: Form, config: "Config") -> "Items":
+        return block.astype(np.float32)
+
+    def to_arrays(self, items: Sequence[Any], form: Form) -> dict[str, NDArray[Any]]:
+        x = np.stack(items)
+        as_given = x.astype(form.dtype or np.float32)
+        # A type that would round the mutants is not kept: what is saved must be what failed.
+        return {"x": as_given if np.array_equal(as_given, x, equal_nan=True) else x}
+
+    def write(self, item: Any, stem: Path, form: Form) -> dict[str, Any]:
+        # The shortest decimals that read back as the same single-precision numbers.
+        return {name: float(str(value)) for name, value in zip(form.features, item, strict=True)}

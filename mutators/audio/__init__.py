@@ -1,0 +1,3 @@
+from mutators.audio.mutator import AudioMutator, AudioOptions
+
+__all__ = ["AudioMutator", "AudioOptions"]

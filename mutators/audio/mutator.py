@@ -1,0 +1,202 @@
+"""Audio: DeepStellar's speed, volume, filters and noise, and also pitch, time shift and reverberation."""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from mutators.audio.acoustics import ROOM_SECONDS, Acoustics
+from mutators.audio.playback import Player
+from mutators.batch import Batch, Items
+from mutators.dials import AroundOne, AroundZero, Dials, Range
+from mutators.mutator import Context, Description, MutationOptions, Mutator, MutatorError, split_by_key
+from mutators.noise import NoiseBank
+from mutators.recipes import Recipes, rows_where, uniform
+
+# A recipe's columns. All but the last two are also the operators' numbers.
+SPEED, VOLUME, LOW_PASS, HIGH_PASS, NOISE, PITCH, SHIFT, REVERB, NOISE_DRAW, ROOM = range(10)
+DIALS = NOISE_DRAW
+
+_LOUDEST = 32767
+_PITCH_STEPS = 2
+_LENGTH_STEP_SECONDS = 0.01
+_MOST_NOISE_SAMPLES = 2**23
+_CACHED_SAMPLES = 2**18
+
+
+class AudioOptions(MutationOptions):
+    combine: bool = True
+    """Whether the operators share one budget. Otherwise each may use its whole range."""
+    speed: AroundOne = (0.9, 1.1)
+    volume: AroundZero = (-6, 6)
+    """In dB."""
+    low_pass: tuple[PositiveFloat, PositiveFloat] = (3000, 7000)
+    high_pass: tuple[PositiveFloat, PositiveFloat] = (50, 300)
+    noise: tuple[float, float] = (25, 40)
+    """The signal-to-noise ratio, in dB."""
+    noise_clips: str | None = None
+    """Recordings to mix in, in place of white noise."""
+    pitch: AroundZero = (-1, 1)
+    """In semitones."""
+    shift: Annotated[float, Field(ge=0, le=10)] = 0.05
+    """The longest silence put in front, in seconds."""
+    reverb: Annotated[float, Field(ge=0, le=1)] = 0.3
+    """The echoes' largest amplitude, relative to the direct sound."""
+
+
+class _Timing(NamedTuple):
+    lengths: Tensor
+    speeds: Tensor
+    delays: Tensor
+
+
+class AudioMutator(Mutator):
+    """For int16 mono originals of any lengths."""
+
+    medium = "audio"
+    Options = AudioOptions
+    options: AudioOptions
+    width = ROOM + 1
+    litter = 16
+
+    @classmethod
+    def defaults(cls, originals: Items, paper: str | None) -> dict[str, Any]:
+        return {} if paper is None else {"combine": False, "pitch": (0, 0), "shift": 0, "reverb": 0}
+
+    @classmethod
+    def gather(cls, originals: Items, options: AudioOptions, context: Context) -> dict[str, Any]:
+        if context.sample_rate is None:
+            raise MutatorError("Audio needs a sample rate. Add it, as 'sample_rate: 16000'.")
+        if options.noise_clips is None:
+            return {"sample_rate": context.sample_rate}
+        if context.read is None:
+            raise MutatorError("'noise_clips' needs a context that can read them.")
+        clips = [np.asarray(clip, np.float32) for clip in context.read(options.noise_clips) if np.any(clip)]
+        if not clips:
+            raise MutatorError(f"The noise clips in {options.noise_clips} are silent. Give others.")
+        # Equally loud, so that each one's share of the mix is the same.
+        parts = [clip[: _MOST_NOISE_SAMPLES // len(clips)] / np.sqrt(np.square(clip).mean()) for clip in clips]
+        return {"sample_rate": context.sample_rate, "noise": np.concatenate(parts).astype("<f2").tobytes()}
+
+    def __init__(self, originals: Items, options: AudioOptions, device: torch.device, material: Any) -> None:
+        super().__init__(originals, options, device, material)
+        self._sample_rate = rate = material["sample_rate"]
+        # The mild end of a filter or of noise is where its dial starts.
+        mildest = min(max(options.low_pass), 0.475 * rate)
+        ranges = {
+            "speed": Range(options.speed[0], 1, options.speed[1]),
+            "volume": Range(options.volume[0], 0, options.volume[1]),
+            "low_pass": Range(mildest, mildest, min(*options.low_pass, 0.375 * rate)),
+            "high_pass": Range(min(options.high_pass), min(options.high_pass), max(options.high_pass)),
+            "noise": Range(max(options.noise), max(options.noise), min(options.noise)),
+            "pitch": Range(options.pitch[0], 0, options.pitch[1]),
+            "shift": Range(0, 0, options.shift),
+            "reverb": Range(0, 0, options.reverb),
+        }
+        self._dials = Dials(ranges, device)
+        self.operators = self._dials.movable | dict.fromkeys(("low_pass", "high_pass", "noise"), 1.0)
+
+        self._waves = [torch.from_numpy(np.array(wave)).to(device) for wave in originals]
+        self._lengths = torch.tensor([len(wave) for wave in self._waves], device=device)
+        self._headroom = _LOUDEST / torch.stack([wave.float().abs().max() for wave in self._waves]).clamp_(1, _LOUDEST)
+        self._player, self._acoustics = Player(self._waves, rate), Acoustics(rate, device)
+        longest = int(int(self._lengths.max()) / options.speed[0] + options.shift * rate) + 2
+        self._white = NoiseBank(longest, device)
+        self._clips: Tensor | None = None
+        if "noise" in material:
+            clips = np.frombuffer(material["noise"], "<f2")
+            self._clip_samples = len(clips)
+            self._clips = torch.from_numpy(np.resize(clips, len(clips) + longest)).to(device, torch.float32)
+
+    def apply(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        before = recipes.parameters
+        shares = self._dials.turn(before[:, :DIALS], operators, generator, self.options.combine)
+        # Pitch has a few fixed steps, because each is worked out once per original. Only a fresh one rounds up.
+        pitch, is_fresh = shares[:, PITCH].abs() * _PITCH_STEPS, operators == PITCH
+        pitch = torch.where(is_fresh, pitch.ceil(), pitch.floor()) / _PITCH_STEPS * shares[:, PITCH].sign()
+        Dials.snap(shares, PITCH, pitch, is_fresh & self.options.combine)
+        draws = torch.where(operators == NOISE, NoiseBank.draw(generator, len(recipes)), before[:, NOISE_DRAW])
+        rooms = (uniform(generator, len(recipes)) * len(ROOM_SECONDS)).floor_()
+        rooms = torch.where(operators == REVERB, rooms, before[:, ROOM])
+        return Recipes(recipes.origins, torch.cat([shares, draws[:, None], rooms[:, None]], 1))
+
+    def _timing(self, origins: Tensor, settings: Tensor) -> _Timing:
+        """Speed and shift, eased off until the length is a whole step.
+
+        A model that takes no lengths must be given equally long clips together; this way, many mutants are.
+        """
+        own = self._lengths.index_select(0, origins).double()
+        stretch, delay = own / settings[:, SPEED] - own, settings[:, SHIFT].double() * self._sample_rate
+        change, step = stretch + delay, max(round(_LENGTH_STEP_SECONDS * self._sample_rate), 1)
+        longer, shorter = ((own + change) / step).floor() * step, ((own + change) / step).ceil() * step
+        lengths = torch.where(change > 0, longer.clamp(min=own), shorter.clamp(max=own))
+        eased = torch.where(change == 0, 0, (lengths - own) / change)
+        return _Timing(lengths.long(), own / (own + eased * stretch), eased * delay)
+
+    def groups(self, recipes: Recipes) -> list[Tensor]:
+        """Clips within a factor of about two in length, so that one long clip does not pad all the others."""
+        lengths = self._lengths.index_select(0, recipes.origins)
+        order = lengths.argsort(stable=True)
+        return [order[rows] for rows in split_by_key((lengths[order] / lengths.min()).log2().long())]
+
+    def render(self, recipes: Recipes) -> Batch:
+        settings = self._dials.settings(recipes.parameters[:, :DIALS])
+        timing = self._timing(recipes.origins, settings)
+        lengths = timing.lengths.cpu()
+        mutants = torch.zeros(len(recipes), int(lengths.max()), dtype=torch.int16, device=self.device)
+        step = max(_CACHED_SAMPLES // mutants.shape[1], 1) if self.device.type == "cpu" else len(recipes)
+        # Sorted, so that each part needs few stages: unfiltered rows first, and within those the unmoved ones.
+        is_moved = (timing.lengths != self._lengths[recipes.origins]) | (settings[:, PITCH] != 0)
+        is_filtered = recipes.parameters[:, [LOW_PASS, HIGH_PASS, REVERB]].any(1)
+        for alike in split_by_key(2 * is_filtered + is_moved):
+            stages = bool(is_moved[alike[0]]), bool(is_filtered[alike[0]])
+            for rows in alike.split(step):
+                part = self._render(recipes[rows], settings[rows], _Timing(*(v[rows] for v in timing)), *stages)
+                mutants[:, : part.shape[1]].index_copy_(0, rows, part)
+        return Batch(mutants, lengths)
+
+    def _render(self, recipes: Recipes, settings: Tensor, timing: _Timing, is_moved: bool, is_filtered: bool) -> Tensor:
+        origins, shares, length = recipes.origins, recipes.parameters, int(timing.lengths.max())
+        if is_moved:
+            waves = self._player.play(origins, settings[:, PITCH], timing.speeds, timing.delays, length)
+        else:
+            waves = pad_sequence([self._waves[origin] for origin in origins.tolist()], batch_first=True).float()
+        inside = (timing.lengths[:, None].float() - torch.arange(float(length), device=self.device)).clamp_(0, 1)
+        if is_filtered:
+            low_pass = settings[:, LOW_PASS].masked_fill(shares[:, LOW_PASS] == 0, torch.inf)
+            high_pass = settings[:, HIGH_PASS] * shares[:, HIGH_PASS].sign()
+            waves = self._acoustics.apply(
+                waves.mul_(inside), low_pass, high_pass, settings[:, REVERB], shares[:, ROOM].long()
+            )
+        waves = waves * inside
+        if len(rows_where(shares[:, NOISE])):
+            noise = self._noise(shares[:, NOISE_DRAW], length).mul_(inside)
+            level = 10 ** (-settings[:, NOISE] / 20) * shares[:, NOISE].sign()
+            waves.addcmul_(noise, (level * waves.norm(dim=1) / noise.norm(dim=1).clamp_(min=1e-6))[:, None])
+        return waves.mul_(self._gains(origins, settings)[:, None]).round_().clamp_(-_LOUDEST - 1, _LOUDEST).short()
+
+    def _noise(self, draws: Tensor, length: int) -> Tensor:
+        if self._clips is None:
+            return self._white.normal(draws, length)
+        starts = (draws.double() / NoiseBank.DRAWS * self._clip_samples).long()
+        return self._clips.unfold(0, length, 1).index_select(0, starts)
+
+    def _gains(self, origins: Tensor, settings: Tensor) -> Tensor:
+        """No louder than the clip's peak allows: clipping is a distortion, not a change of volume."""
+        return torch.minimum(10 ** (settings[:, VOLUME] / 20), self._headroom.index_select(0, origins))
+
+    def distance(self, recipes: Recipes) -> Tensor:
+        return recipes.parameters[:, :DIALS].abs().sum(1)
+
+    def describe(self, recipes: Recipes) -> list[Description]:
+        shares = recipes.parameters[:, :DIALS]
+        settings, is_used = self._dials.settings(shares), shares != 0
+        timing = self._timing(recipes.origins, settings)
+        settings[:, SPEED], settings[:, SHIFT] = timing.speeds, timing.delays / self._sample_rate
+        settings[:, VOLUME] = 20 * self._gains(recipes.origins, settings).log10()
+        is_used[:, SPEED] &= timing.speeds != 1
+        is_used[:, [VOLUME, SHIFT]] &= settings[:, [VOLUME, SHIFT]] != 0
+        return self._dials.describe(is_used, settings)

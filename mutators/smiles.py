@@ -1,0 +1,74 @@
+"""Molecules: other SMILES spellings of the very same molecule."""
+
+import random
+from functools import lru_cache
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from rapidfuzz.distance import Levenshtein
+from rdkit import Chem, rdBase
+from torch import Tensor
+
+from mutators.batch import Batch, Items
+from mutators.mutator import Description, MutationOptions, Mutator, MutatorError
+from mutators.recipes import Recipes, integers
+
+_MOST_REMEMBERED = 2**20
+
+
+class SmilesOptions(MutationOptions):
+    spellings: PositiveInt = 1000
+    """How many atom orders each molecule has to choose from."""
+
+
+class SmilesMutator(Mutator):
+    """A recipe is the number of an atom order. RDKit is slow beside a small model, so spellings are remembered."""
+
+    medium = "smiles"
+    Options = SmilesOptions
+    options: SmilesOptions
+    width = 1
+
+    def __init__(self, originals: Items, options: SmilesOptions, device: torch.device, material: Any = None) -> None:
+        super().__init__(originals, options, device)
+        self.operators = {"respell": 1.0}
+        self._molecules = [_parse(str(text)) for text in originals]
+        if None in self._molecules:
+            bad = originals[self._molecules.index(None)]
+            raise MutatorError(f"The seed {bad!r} is not a valid SMILES string. Correct it or remove it.")
+        self._canonical = [Chem.MolToSmiles(molecule) for molecule in self._molecules]
+        self._spelling = lru_cache(_MOST_REMEMBERED)(self._spell)
+
+    def _spell(self, origin: int, number: int) -> tuple[str, float]:
+        """The spelling, and its edit distance from the original's as a share of its length."""
+        original, molecule = str(self.originals[origin]), self._molecules[origin]
+        if number == 0 or molecule.GetNumAtoms() < 2:
+            return original, 0.0
+        order = random.Random(number).sample(range(molecule.GetNumAtoms()), molecule.GetNumAtoms())
+        spelling = Chem.MolToSmiles(Chem.RenumberAtoms(molecule, order), canonical=False)
+        # Now and then a reordering loses a stereocentre, and that would be another molecule.
+        reread = _parse(spelling)
+        if reread is None or Chem.MolToSmiles(reread) != self._canonical[origin]:
+            return original, 0.0
+        return spelling, Levenshtein.normalized_distance(original, spelling)
+
+    def _spellings(self, recipes: Recipes) -> list[tuple[str, float]]:
+        return list(map(self._spelling, recipes.origins.tolist(), recipes.parameters[:, 0].long().tolist()))
+
+    def apply(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        return Recipes(recipes.origins, 1.0 + integers(generator, self.options.spellings, len(recipes), 1))
+
+    def render(self, recipes: Recipes) -> Batch:
+        return Batch([spelling for spelling, _ in self._spellings(recipes)])
+
+    def distance(self, recipes: Recipes) -> Tensor:
+        return torch.tensor([distance for _, distance in self._spellings(recipes)], device=self.device)
+
+    def describe(self, recipes: Recipes) -> list[Description]:
+        return [{"respell": spelling} if distance else {} for spelling, distance in self._spellings(recipes)]
+
+
+def _parse(text: str) -> Any:
+    with rdBase.BlockLogs():
+        return Chem.MolFromSmiles(text)

@@ -1,0 +1,128 @@
+"""Tables: small shifts of each feature, within that feature's rules."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeFloat
+from torch import Tensor
+
+from mutators.batch import Batch, Items
+from mutators.mutator import Context, Description, MutationOptions, Mutator, MutatorError
+from mutators.recipes import Recipes, integers, uniform
+
+
+class Rule(BaseModel):
+    """What is left out follows from the data."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    fixed: bool | None = None
+    increase_only: bool = False
+    decrease_only: bool = False
+    integer: bool | None = None
+    range: tuple[float, float] | None = None
+    step: NonNegativeFloat | None = None
+    """The largest change, in the feature's own units."""
+
+
+def _as_rule(value: Any) -> Any:
+    """Accepts `fixed` or `[increase-only, integer]` for the rules that are switches."""
+    switches = [value] if isinstance(value, str) else value
+    fields = dict.fromkeys(switches, True) if isinstance(switches, list) else value
+    return {str(key).replace("-", "_"): part for key, part in fields.items()} if isinstance(fields, dict) else value
+
+
+class TabularOptions(MutationOptions):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    radius: Annotated[float, Field(gt=0)] = 0.1
+    """The largest change of a feature, in its standard deviations."""
+    rules: dict[str, Annotated[Rule, BeforeValidator(_as_rule)]] = Field(default_factory=dict)
+    """By a column's name or number."""
+
+
+class TabularMutator(Mutator):
+    """For float32 originals `[F]`. A recipe holds each feature's shift, as a share of its largest."""
+
+    medium = "tabular"
+    Options = TabularOptions
+    options: TabularOptions
+
+    @classmethod
+    def gather(cls, originals: Items, options: TabularOptions, context: Context) -> list[dict[str, Any]]:
+        """Each feature's name and limits."""
+        sample = np.array(originals, np.float64)
+        if context.sample is not None:
+            more = np.array(context.sample(), np.float64)
+            if more.shape[1:] != sample.shape[1:]:
+                raise MutatorError(f"The seeds have {sample.shape[1]} features and 'train' has {more.shape[1]}.")
+            sample = more
+        names = context.features or tuple(map(str, range(sample.shape[1])))
+        places = {str(place): place for place in range(len(names))}
+        places |= {name.casefold(): place for place, name in enumerate(names)}
+        if unknown := [key for key in options.rules if key.casefold() not in places]:
+            raise MutatorError(f"'rules' names {unknown[0]!r}, which is not a feature. They are: {', '.join(names)}.")
+        rules = {places[key.casefold()]: rule for key, rule in options.rules.items()}
+        return [_limits(name, sample[:, at], rules.get(at), options.radius) for at, name in enumerate(names)]
+
+    def __init__(self, originals: Items, options: TabularOptions, device: torch.device, material: Any) -> None:
+        super().__init__(originals, options, device, material)
+        self.operators, self.width = {"shift": 1.0}, len(material)
+        self._rows = torch.from_numpy(np.array(originals, np.float32)).to(device)
+        self._down, self._up, self._low, self._high, self._is_integer = (
+            torch.tensor([feature[key] for feature in material], device=device)
+            for key in ("down", "up", "low", "high", "integer")
+        )
+        self._movable = (self._down + self._up).nonzero()[:, 0]
+        if not len(self._movable):
+            raise MutatorError("No feature can change. Give more seeds or 'train', or a 'step' in some feature's rule.")
+
+    def apply(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        """Shifts one random feature, and each of the others with a chance that is itself random."""
+        count = len(recipes)
+        chosen = uniform(generator, count, self.width) < uniform(generator, count, 1).square_()
+        chosen.scatter_(1, self._movable[integers(generator, len(self._movable), count, 1)], True)
+        lowest, highest = -self._down.sign(), self._up.sign()
+        shares = lowest + uniform(generator, count, self.width) * (highest - lowest)
+        return Recipes(recipes.origins, torch.where(chosen, shares, recipes.parameters))
+
+    def _shifted(self, recipes: Recipes) -> tuple[Tensor, Tensor]:
+        rows, shares = self._rows.index_select(0, recipes.origins), recipes.parameters
+        shifts = shares.clamp(max=0) * self._down + shares.clamp(min=0) * self._up
+        # A seed that is already outside the range may stay there, but goes no farther out.
+        room = (self._low - rows).clamp(max=0).ceil(), (self._high - rows).clamp(min=0).floor()
+        mutants = rows + torch.where(self._is_integer, shifts.round().clamp(*room), shifts)
+        return rows, mutants.clamp(torch.minimum(rows, self._low), torch.maximum(rows, self._high))
+
+    def render(self, recipes: Recipes) -> Batch:
+        return Batch(self._shifted(recipes)[1])
+
+    def distance(self, recipes: Recipes) -> Tensor:
+        rows, mutants = self._shifted(recipes)
+        return ((mutants - rows).abs() / torch.maximum(self._down, self._up)).nan_to_num_(0, 0).sum(1)
+
+    def describe(self, recipes: Recipes) -> list[Description]:
+        rows, mutants = self._shifted(recipes)
+        shifts = (
+            {feature["name"]: float(f"{shift:.4g}") for feature, shift in zip(self.material, row, strict=True) if shift}
+            for row in (mutants - rows).nan_to_num_(0).tolist()
+        )
+        return [{"shift": shift} if shift else {} for shift in shifts]
+
+
+def _limits(name: str, values: Any, given: Rule | None, radius: float) -> dict[str, Any]:
+    rule, values = given or Rule(), values[np.isfinite(values)]
+    values = values if len(values) else np.zeros(1)
+    low, high = rule.range or (values.min(), values.max())
+    if low > high:
+        raise MutatorError(f"The range of {name!r} must be [low, high].")
+    is_integer = bool((values == np.rint(values)).all()) if rule.integer is None else rule.integer
+    step = radius * values.std() if rule.step is None else rule.step
+    if is_integer:
+        # Flags and category codes vary too little for a whole step, so they stay put unless a rule is given.
+        step = max(np.floor(step), given is not None and rule.step is None)
+    is_flag = given is None and len(values) > 2 and len(np.unique(values)) <= 2
+    step = 0.0 if rule.fixed or is_flag else float(step)
+    down, up = step * (not rule.increase_only), step * (not rule.decrease_only)
+    return {"name": name, "down": down, "up": up, "low": float(low), "high": float(high), "integer": is_integer}

@@ -1,0 +1,3 @@
+from mutators.text.mutator import TextMutator, TextOptions
+
+__all__ = ["TextMutator", "TextOptions"]
