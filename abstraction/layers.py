@@ -57,8 +57,12 @@ def _as_trace(value: Tensor | PackedSequence, batch_size: int, batch_axis: int, 
 def find_layers(model: nn.Module, call: Callable[[int], object]) -> list[Layer]:
     """The traceable layers, in the order in which they finish. `call(n)` runs the model on n equal inputs."""
     layers = _survey(model, call, "module")
+    has_weights = any(layer.role in ("recurrent", "convolution", "dense") for layer in layers)
+    is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in model.modules())
+    if has_weights and not is_scripted and not any(layer.packed for layer in layers):
+        return layers
     operators = _survey(model, call, "operator")
-    if not any(layer.role in ("recurrent", "convolution", "dense") for layer in layers):
+    if not has_weights:
         return operators or layers
     # Only the operators show how a batch was sorted for packing, and RNNs inside scripted parts.
     found = {layer.name: layer for layer in layers}
@@ -99,7 +103,8 @@ class _Call:
     sighting: Sighting
     snapshot: Tensor
     """Some of the output's values as the layer left them."""
-    after_convolution: bool
+    channels: int | None
+    """Those of the convolution just before, if the latest layer with weights was one."""
 
 
 def _survey(model: nn.Module, call: Callable[[int], object], tap: Tap) -> list[Layer]:
@@ -111,14 +116,14 @@ def _survey(model: nn.Module, call: Callable[[int], object], tap: Tap) -> list[L
 
 def _record(model: nn.Module, call: Callable[[int], object], size: int, tap: Tap) -> dict[str, list[_Call]]:
     calls: dict[str, list[_Call]] = {}
-    after_convolution = False
+    channels = None
 
     def listen(sighting: Sighting) -> None:
-        nonlocal after_convolution
+        nonlocal channels
         if sighting.role in ("recurrent", "convolution", "dense"):
-            after_convolution = sighting.role == "convolution"
+            channels = sighting.value.data.shape[1] if sighting.role == "convolution" else None
         earlier = calls.pop(sighting.name, [])
-        calls[sighting.name] = [*earlier, _Call(sighting, _sample(sighting.value), after_convolution)]
+        calls[sighting.name] = [*earlier, _Call(sighting, _sample(sighting.value), channels)]
 
     tapped = OperatorTap(OperatorTap.owners(model), listen)
     with torch.inference_mode(), tapped if tap == "operator" else tap_modules(tappable_modules(model), listen):
@@ -140,7 +145,9 @@ def _describe(two: list[_Call], three: list[_Call], tap: Tap) -> Layer | None:
     if axes or batch_axis is None:
         return None
     name, type_name, role, value = two[0].sighting
-    channels_first = two[0].after_convolution and isinstance(value, Tensor) and value.ndim > 2
+    shape, channels = (() if isinstance(value, PackedSequence) or value.is_nested else value.shape), two[0].channels
+    # After a convolution, channels come first, unless the model has moved them to the end.
+    channels_first = channels is not None and len(shape) > 2 and (shape[1] == channels or shape[-1] != channels)
     parts = [_as_trace(call.sighting.value, 2, batch_axis, channels_first).states for call in two]
     if len({part.shape[2] for part in parts}) > 1:
         return None

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import torch
 
 import fuzzer
 from fuzzer.store.campaign import read_campaign
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT.parent / "shared"
+SHARED = ROOT.parent / "shared/data"
 TRACEFUZZ = [sys.executable, str(ROOT / "launch.py")]
 
 TOY_MODEL = """
@@ -72,6 +73,21 @@ def add_code(config: Path, code: str) -> None:
 def run(config, out, executions=3000, **settings):
     """A short campaign in this process."""
     return fuzzer.run(config, out, executions=executions, workers=0, set=settings)
+
+
+def lineage(mutator, seed, depth, count=48):
+    generator = torch.Generator().manual_seed(seed)
+    recipes = mutator.unchanged(torch.arange(count) % len(mutator.originals))
+    for _ in range(depth):
+        recipes = mutator.mutate(recipes, generator)
+    return recipes
+
+
+def rendered(mutator, recipes):
+    items = {}
+    for rows in mutator.groups(recipes):
+        items |= zip(rows.tolist(), mutator.render(recipes[rows]).items(), strict=True)
+    return [items[row] for row in range(len(recipes))]
 
 
 def wait_for(folder, condition, process, seconds=120):

@@ -17,17 +17,10 @@ from mutators.image.jpeg import jpeg
 from mutators.image.mutator import TRANSFORMS
 from mutators.image.warp import inverse_maps, warp
 from mutators.recipes import distinct_rows
+from tests.support import lineage
 
 PHOTO = np.ascontiguousarray(load_sample_image("china.jpg")[100:228, 150:310])
 PLANES = torch.tensor(PHOTO).permute(2, 0, 1)[None].contiguous()
-
-
-def lineage(mutator, seed, depth, count=48):
-    generator = torch.Generator().manual_seed(seed)
-    recipes = mutator.unchanged(torch.arange(count) % len(mutator.originals))
-    for _ in range(depth):
-        recipes = mutator.mutate(recipes, generator)
-    return recipes
 
 
 @given(

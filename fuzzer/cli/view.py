@@ -15,7 +15,7 @@ from fuzzer.store.records import Status
 if TYPE_CHECKING:
     from fuzzer.commands.check import Check
 
-_MOST_LAYERS_LISTED = 20
+_MOST_LAYERS_LISTED = 14
 _SECONDS_BETWEEN_LINES = 5.0
 _RATE_WINDOW_SECONDS = 3.0
 
@@ -38,8 +38,9 @@ def summary(status: Status, rate: float | None = None) -> Table:
 
 def checked(check: "Check") -> Table:
     left_out = f"; {check.seeds_left_out:,} more are left out" if check.seeds_left_out else ""
+    left_out += f"; {check.seeds_untried:,} more were not tried, to save time" if check.seeds_untried else ""
     reading = "".join(f", {name.replace('_', ' ')} {value}" for name, value in check.reading.items())
-    names = check.classes or []
+    names = [name.partition(",")[0] for name in check.classes or ()]
     failures = {
         "classes": "another class wins" + (f" ({', '.join(names[:5])}{', ...' * (len(names) > 5)})" if names else ""),
         "numbers": f"the output moves by more than {check.tolerance or 0:.4g}",
@@ -51,14 +52,16 @@ def checked(check: "Check") -> Table:
         "alone": "one input at a time, which is slow: this model's results depend on the rest of the batch",
     }
     # A deep model has hundreds; the outermost are the ones worth naming.
-    outermost = sorted(check.layers, key=lambda layer: (layer.name != check.layer, layer.name.count(".")))
+    outermost = sorted(
+        check.layers, key=lambda layer: (layer.name != check.layer, layer.steps < 2, layer.name.count("."))
+    )
     listed = [layer for layer in check.layers if layer in outermost[:_MOST_LAYERS_LISTED]]
     layers = [
         f"{'*' if layer.name == check.layer else ' '} {layer.name} ({layer.type}, {layer.steps} x {layer.width})"
         for layer in listed
     ]
     if len(listed) < len(check.layers):
-        layers.append(f"  and {len(check.layers) - len(listed)} inner ones, which --json lists")
+        layers.append(f"  and {len(check.layers) - len(listed)} more, which --json lists")
     return _table(
         {
             "Seeds": f"{check.seeds:,} {'labelled' if check.labelled else 'unlabelled'}{left_out}",

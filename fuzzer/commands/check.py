@@ -13,12 +13,15 @@ from fuzzer.setup.profiling import try_profiling
 from fuzzer.setup.subject import load_subject
 from fuzzer.store.records import Batching
 
+# A few seconds on a CPU.
+_MOST_WORK = 2e11
+
 
 class TraceableLayer(Struct):
     name: str
     type: str
     steps: int
-    """For a seed of middling size."""
+    """For the shortest seed."""
     width: int
 
 
@@ -27,6 +30,8 @@ class Check(Struct, kw_only=True):
     device: str
     seeds: int
     seeds_left_out: int
+    seeds_untried: int
+    """A slow model is tried on a sample of the seeds only."""
     labelled: bool
     reading: dict[str, Any]
     """How files are decoded: whichever of channels, size and sample_rate apply."""
@@ -43,7 +48,7 @@ class Check(Struct, kw_only=True):
 def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | None = None) -> Check:
     """Does all that `run` does before it profiles, and raises the same errors."""
     with as_user_errors():
-        subject = load_subject(Project(*read_config(config, set or {})))
+        subject = load_subject(Project(*read_config(config, set or {})), _MOST_WORK)
         try_profiling(subject)
     resolved, mutator = subject.project.config, subject.mutator
     return Check(
@@ -51,6 +56,7 @@ def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | No
         device=str(subject.target.device),
         seeds=len(subject.seeds),
         seeds_left_out=subject.seeds_left_out,
+        seeds_untried=subject.seeds_untried,
         labelled=subject.is_labelled,
         reading=resolved.model_dump(include={"channels", "size", "sample_rate"}, exclude_none=True),
         oracle=str(resolved.oracle),

@@ -39,10 +39,9 @@ def _try_shapes(target: Target, items: Items) -> None:
     groups = sorted(batchable(items), key=len, reverse=True)
     for rows in groups[:_MOST_SHAPES_TRIED]:
         # One seed that makes the model raise is only left out; the model is at fault if several do.
-        candidates = [Batch.of([items[row]], target.device) for row in rows[:3]]
-        errors = [error for batch in candidates if (error := _refusal(target, batch))]
-        if len(errors) == len(candidates):
-            raise errors[0]
+        refusals = (_refusal(target, Batch.of([items[row]], target.device)) for row in rows[:3])
+        if (first := next(refusals)) and all(refusals):
+            raise first
 
 
 def _refusal(target: Target, batch: Batch) -> UserError | None:
@@ -68,10 +67,10 @@ def _refusal(target: Target, batch: Batch) -> UserError | None:
 
 
 def typical_seeds(target: Target, items: Items) -> list[Item]:
-    """A few seeds that the model takes and that can share a batch: a middling one first, then shorter ones."""
+    """A few seeds that the model takes and that can share a batch: short ones first, as they are quickest."""
     largest = max(batchable(items), key=len)
     rows = sorted(largest, key=lambda row: len(items[row]))
-    picks = dict.fromkeys(rows[int(quantile * len(rows))] for quantile in (0.5, 0.25, 0.1))
+    picks = dict.fromkeys(rows[int(quantile * len(rows))] for quantile in (0.0, 0.1, 0.25))
     working = [items[row] for row in picks if not _refusal(target, Batch.of([items[row]], target.device))]
     return working or [next(item for item in items if not _refusal(target, Batch.of([item], target.device)))]
 
@@ -90,7 +89,7 @@ def attach_tracer(target: Target, example: Batch) -> list[Layer]:
 
 
 def _require_repeatable(target: Target, example: Batch) -> None:
-    first, *others = (Execution(target.outputs(example[:1])) for _ in range(3))
+    first, *others = (Execution(target.outputs(example[:1])) for _ in range(4))
     if not all(agree(first, other, tolerance=1e-5) for other in others):
         raise UserError(
             "The model gives different outputs for the same input, so its failures would not repeat. "
@@ -99,10 +98,13 @@ def _require_repeatable(target: Target, example: Batch) -> None:
         )
 
 
-def measure(target: Target, example: Item) -> Sizes:
-    layer = target.layer
+def measure(target: Target, items: Items, fallback: Item) -> Sizes:
+    """Of a seed of middling size."""
+    example = sorted(items, key=lambda item: len(item) if isinstance(item, str) else item.size)[len(items) // 2]
+    example = fallback if _refusal(target, Batch.of([example], target.device)) else example
+    _, steps, width = target.run(Batch.of([example], target.device))[1].states.shape
     input_bytes = 4 * (len(example) if isinstance(example, str) else int(np.size(example)))
-    return Sizes(max(input_bytes, 1), 4 * layer.steps * layer.width, max(target.weights_per_step * layer.steps, 1))
+    return Sizes(max(input_bytes, 1), 4 * steps * width, max(target.weights_per_step * steps, 1))
 
 
 def choose_batching(target: Target, typical: list[Item], mutator: Mutator) -> Batching:
@@ -111,12 +113,14 @@ def choose_batching(target: Target, typical: list[Item], mutator: Mutator) -> Ba
     shortest = min(range(len(mutator.originals)), key=lambda origin: len(mutator.originals[origin]))
     recipes = mutator.unchanged(torch.full((32,), shortest, device=target.device))
     recipes = mutator.mutate(recipes, torch.Generator(target.device).manual_seed(0))
-    mutants = {len(item): item for rows in mutator.groups(recipes) for item in mutator.render(recipes[rows]).items()}
-    others = [mutants[length] for length in sorted(mutants)[:: max(len(mutants) - 1, 1)]]
+    mutants = [item for rows in mutator.groups(recipes) for item in mutator.render(recipes[rows]).items()]
+    # Two of other lengths, and a few that can share a batch without padding.
+    alike = [item for item in mutants if len(item) == len(mutator.originals[shortest])]
+    others = [min(mutants, key=len), max(mutants, key=len), *alike[:3]]
     example = Batch.of(typical, target.device)
     inputs = [item for item in (*typical, *others) if not _refusal(target, Batch.of([item], target.device))]
     inputs = [inputs[row] for row in batchable(inputs)[0]]
-    batch = Batch.of(sorted(inputs * 2 if len(inputs) == 1 else inputs, key=len, reverse=True), target.device)
+    batch = Batch.of(sorted(inputs, key=len, reverse=True), target.device)
 
     def run(batching: Batching) -> Execution:
         return Runner(target, example, batching, len(batch)).run(batch, [lambda trace: trace])

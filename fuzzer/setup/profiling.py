@@ -26,9 +26,9 @@ from mutators.batch import batchable
 
 _log = logging.getLogger("tracefuzz")
 
-# Without training data: as many mutants as a CPU runs in a few seconds, within these bounds for each seed.
+# Without training data: as many mutants as a CPU runs in a few seconds, within these bounds.
 _WORK_FOR_MUTANTS = 1e11
-_MUTANTS_PER_SEED = (1, 200)
+_FEWEST_MUTANTS, _MOST_MUTANTS, _MOST_MUTANTS_PER_SEED = 200, 50_000, 200
 _WIDTH_TRIED = 64
 
 
@@ -85,8 +85,9 @@ def _batches(subject: Subject, most: int | None = None) -> Iterator[Batch]:
             yield from _as_batches(block.items, device)
         return
     yield from _as_batches(mutator.originals[:most], device)
-    fewest, plenty = (bound * len(mutator.originals) for bound in _MUTANTS_PER_SEED)
-    count = min(max(int(_WORK_FOR_MUTANTS / subject.sizes.work), fewest), plenty, 50_000 + fewest)
+    seeds = len(mutator.originals)
+    count = max(int(_WORK_FOR_MUTANTS / subject.sizes.work), min(seeds, _FEWEST_MUTANTS))
+    count = min(count, _MOST_MUTANTS_PER_SEED * seeds, _MOST_MUTANTS)
     generator = torch.Generator(device).manual_seed(0)
     for start in range(0, count, size):
         recipes = random_mutants(mutator, generator, min(size, count - start))

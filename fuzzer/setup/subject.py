@@ -1,6 +1,7 @@
 """A model and its seeds, loaded and found fit for fuzzing."""
 
 import logging
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +28,7 @@ from mutators.batch import batchable
 
 _log = logging.getLogger("tracefuzz")
 _SAMPLE = 50_000
+_FEWEST_TRIED = 8
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Subject:
     oracle: Oracle
     seeds: list[Seed]
     seeds_left_out: int
+    seeds_untried: int
     is_labelled: bool
     sources: dict[str, Source]
     """`seeds`, and `train` if there is one."""
@@ -74,8 +77,11 @@ def fingerprints(target: Target, sources: dict[str, Source]) -> dict[str, str]:
     return {"weights": target.fingerprint(), **data}
 
 
-def load_subject(project: Project) -> Subject:
-    """Raises UserError for whatever is wrong with the configuration, the model or the data."""
+def load_subject(project: Project, most_work: float = math.inf) -> Subject:
+    """Raises UserError for whatever is wrong with the configuration, the model or the data.
+
+    If running all seeds would take more than `most_work` multiplications, only an even sample of them is used.
+    """
     project = project.changed(guide=project.config.guide or list(parts.strategy(project).guide))
     parts.criterion_factories(project)
     sources = open_sources(project)
@@ -85,12 +91,14 @@ def load_subject(project: Project) -> Subject:
         typical = probe.typical_seeds(target, given.items)
         example = Batch.of(typical, target.device)
         layers = probe.attach_tracer(target, example)
-        sizes = probe.measure(target, typical[0])
+        sizes = probe.measure(target, given.items, typical[0])
         context = _context(target.project, sources)
         mutator = parts.build_mutator(target.project, given.items, target.device, context)
         batching = probe.choose_batching(target, typical, mutator)
         runner = Runner(target, example, batching, Pace.of(sizes, target.device.type, project.config.batch_size).chunk)
-        seeds, execution = _usable_seeds(runner, given, sources)
+        tried = range(0, len(given.items), max(math.ceil(len(given.items) * sizes.work / most_work), 1))
+        tried = tried if len(tried) >= _FEWEST_TRIED else range(min(len(given.items), _FEWEST_TRIED))
+        seeds, execution = _usable_seeds(runner, given, tried, sources)
         if len(seeds) < len(given.items):
             originals = [given.items[seed.position] for seed in seeds]
             mutator = parts.build_mutator(target.project, originals, target.device, context)
@@ -99,11 +107,13 @@ def load_subject(project: Project) -> Subject:
     target.project = target.project.changed(
         mutation=mutator.options.model_dump(mode="json"), tolerance=oracle.tolerance
     )
-    left_out = len(given.items) - len(seeds)
+    left_out, untried = len(tried) - len(seeds), len(given.items) - len(tried)
     is_labelled = any(label is not None for label in given.labels)
     if not is_labelled:
         _log.info("The seeds have no labels, so a mutant must agree with the model's answer for its original.")
-    return Subject(target, layers, sizes, batching, runner, mutator, oracle, seeds, left_out, is_labelled, sources)
+    return Subject(
+        target, layers, sizes, batching, runner, mutator, oracle, seeds, left_out, untried, is_labelled, sources
+    )
 
 
 def _context(project: Project, sources: dict[str, Source]) -> Context:
@@ -127,14 +137,17 @@ def run_items(runner: Runner, items: Items) -> Execution:
     return execution[torch.tensor([row for rows in groups for row in rows], device=device).argsort()]
 
 
-def _usable_seeds(runner: Runner, given: Block, sources: dict[str, Source]) -> tuple[list[Seed], Execution]:
+def _usable_seeds(
+    runner: Runner, given: Block, tried: range, sources: dict[str, Source]
+) -> tuple[list[Seed], Execution]:
     """The seeds that the model gets right. A mutant of any other would fail through no fault of its mutation."""
     target = runner.target
-    execution = run_items(runner, given.items)
+    execution = run_items(runner, [given.items[row] for row in tried])
     train = sources.get("train")
     labels, settings = resolve_labels(
         target, given.labels, execution.outputs, lambda: train.labels(target.project.config) if train else ()
     )
+    labels = [labels[row] for row in tried]
     target.project = target.project.changed(**settings)
     oracle = parts.build_oracle(target.project, labels, execution.outputs, target.device)
     everyone = torch.arange(len(labels), device=target.device)
@@ -154,4 +167,6 @@ def _usable_seeds(runner: Runner, given: Block, sources: dict[str, Source]) -> t
         _log.warning(
             f"The model gets {len(labels) - len(usable)} of the {len(labels)} seeds wrong; they are left out.{detail}"
         )
-    return [Seed(row, oracle.expected[row], given.names[row]) for row in usable.tolist()], execution[usable]
+    return [Seed(tried[row], oracle.expected[row], given.names[tried[row]]) for row in usable.tolist()], execution[
+        usable
+    ]

@@ -12,8 +12,8 @@ from rapidfuzz.distance import OSA
 from mutators.mutator import MutatorError
 
 _MOST_PER_WORD = 8
-# A slip in a shorter word leaves too little to recognise it by.
-_SHORTEST_MISTYPED = 4
+# A slip in a shorter word too often makes another word, as from "good" to "gold".
+_SHORTEST_MISTYPED = 5
 _LONG_WORD = 8
 
 
@@ -22,7 +22,7 @@ def propose(words: Collection[str], synonyms: Path | None, is_allowed: Callable[
     neighbours, misspellings = _nlpaug_tables()
 
     def slips(word: str, candidates: list[str]) -> list[str]:
-        # A slip that makes another real word, as from "best" to "beat", may change the meaning.
+        # A slip that makes another real word, as from "story" to "store", may change the meaning.
         most_edits = 2 if len(word) >= _LONG_WORD else 1
         return [
             slip
