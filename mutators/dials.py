@@ -1,13 +1,18 @@
 """Operators that have one continuous setting."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 from torch import Tensor
 
 from mutators.recipes import uniform
+
+Manner = Literal["apply", "push", "refine"]
+
+_GENTLE_STEP = 0.35
+_PUSH = 0.25
 
 
 class Range(NamedTuple):
@@ -31,14 +36,20 @@ def around(rest: float, least: float = -torch.inf) -> Any:
     return AfterValidator(check)
 
 
-AroundZero = Annotated[tuple[float, float], around(0)]
+def _either_way(value: Any) -> Any:
+    return (-abs(value), abs(value)) if isinstance(value, int | float) else value
+
+
+AroundZero = Annotated[tuple[float, float], BeforeValidator(_either_way), around(0)]
 AroundOne = Annotated[tuple[float, float], around(1, least=0)]
 
 
 class Dials:
     """Settings kept as signed shares of their ranges, `[B, N]`."""
 
-    def __init__(self, ranges: Mapping[str, Range], device: torch.device) -> None:
+    def __init__(self, ranges: Mapping[str, Range], device: torch.device, is_shared: bool = True) -> None:
+        """If the budget `is_shared`, the shares' sizes sum to at most 1."""
+        self._is_shared = is_shared
         self.names = list(ranges)
         low, self._rest, high = torch.tensor(list(ranges.values()), dtype=torch.float32, device=device).T
         self._below, self._above = self._rest - low, high - self._rest
@@ -54,23 +65,28 @@ class Dials:
     def settings(self, shares: Tensor) -> Tensor:
         return self._rest + shares.clamp(max=0) * self._below + shares.clamp(min=0) * self._above
 
-    def turn(self, shares: Tensor, dials: Tensor, generator: torch.Generator, shared: bool = True) -> Tensor:
-        """Sets each row's dial anywhere in its range and, if the budget is `shared`, turns the others down to fit.
+    def turn(self, shares: Tensor, dials: Tensor, generator: torch.Generator, manner: Manner = "apply") -> Tensor:
+        """Sets each row's dial in the way of the mutator's method named `manner`. The others give way to fit.
 
         Rows whose entry in `dials` is past the last dial stay as they are.
         """
+        is_turned, chosen = dials < len(self), (dials[:, None] == self._columns).float()
         negative_part = self._negative_part.index_select(0, dials.clamp(max=len(self) - 1))
-        draw = 1 - uniform(generator, len(shares)) - negative_part
-        share = draw / torch.where(draw < 0, negative_part, 1 - negative_part).clamp_(min=1e-12)
-        share = (share * (dials < len(self)))[:, None]
-        chosen = (dials[:, None] == self._columns).float()
+        draw = 1 - uniform(generator, len(shares))
+        if manner == "refine":
+            share = (shares * chosen).sum(1) + (2 * draw - 1) * _GENTLE_STEP
+            share = share.clamp_(-negative_part.ceil(), (1 - negative_part).ceil())
+        else:
+            draw -= negative_part
+            share = draw / torch.where(draw < 0, negative_part, 1 - negative_part).clamp_(min=1e-12)
+            share = share.sign() * share.abs() ** _PUSH if manner == "push" else share
+        share = (share * is_turned)[:, None]
         others = shares * (1 - chosen)
-        if not shared:
-            return torch.addcmul(others, chosen, share)
-        room = ((1 - share.abs()) / others.abs().sum(1, keepdim=True).clamp_(min=1e-12)).clamp_(0, 1)
-        # Rounding may leave an untouched row a hair over 1; it must stay as it is all the same.
-        room = torch.maximum(room, (dials >= len(self))[:, None])
-        return torch.addcmul(others * room, chosen, share)
+        if self._is_shared:
+            room = ((1 - share.abs()) / others.abs().sum(1, keepdim=True).clamp_(min=1e-12)).clamp_(0, 1)
+            # Rounding may leave an untouched row a hair over 1; it must stay as it is all the same.
+            others *= torch.maximum(room, ~is_turned[:, None])
+        return others.addcmul_(chosen, share)
 
     @staticmethod
     def snap(shares: Tensor, dial: int, share: Tensor, is_fresh: Tensor) -> None:

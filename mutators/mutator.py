@@ -51,10 +51,17 @@ class Mutator(ABC):
     """How inputs are read and written: image, audio, video, text, smiles or tabular."""
     Options: ClassVar[type[MutationOptions]] = MutationOptions
 
+    revision: ClassVar[int] = 1
+    """Raised whenever a recipe's parameters change their meaning, so that a stored one is never misread."""
+
     width: int
     """The number of parameters in a recipe."""
     operators: Mapping[str, float] = {"mutate": 1.0}
     """Each operator's name, and how often it is drawn compared with the others."""
+    chosen: tuple[str, ...] = ()
+    """The operators that set single values at will, which nothing in the world does by itself."""
+    competing: tuple[str, ...] = ()
+    """The operators that use up the chosen ones' budget."""
     litter = 1
     """How many mutants of one original to make together, where only those can share a forward pass."""
 
@@ -68,6 +75,11 @@ class Mutator(ABC):
     @classmethod
     def defaults(cls, originals: Items, paper: str | None) -> dict[str, Any]:
         """Options that suit these originals, or that follow the named paper."""
+        return {}
+
+    @classmethod
+    def for_fixed_size(cls) -> dict[str, Any]:
+        """Options under which a mutant keeps its original's size, for a model that takes no other."""
         return {}
 
     @classmethod
@@ -119,6 +131,22 @@ class Mutator(ABC):
             # Rounding must not leave room for an operator that is switched off.
             self._cumulative = cumulative.masked_fill(cumulative == cumulative[-1], torch.inf)
         return torch.searchsorted(self._cumulative, quantiles, right=True)
+
+    def refine(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        """Like `apply`, but a small step from where each recipe is: what a climbing search needs near a boundary."""
+        return self.apply(recipes, operators, generator)
+
+    def push(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        """Like `apply`, but favouring the ends of each range, where most faults are."""
+        return self.apply(recipes, operators, generator)
+
+    def borrow(self, recipes: Recipes, donors: Recipes, generator: torch.Generator) -> Recipes:
+        """Each recipe with something from its donor, which may have another original."""
+        return self.mutate(recipes, generator)
+
+    def uses(self, recipes: Recipes, operators: tuple[str, ...]) -> Tensor:
+        """Which recipes use any of `operators`. It is only asked about `chosen` and `competing`."""
+        return torch.zeros_like(recipes.origins, dtype=torch.bool)
 
     def groups(self, recipes: Recipes) -> list[Tensor]:
         """Which rows can be rendered together."""

@@ -60,3 +60,17 @@ def distinct_rows(keys: Tensor, values: Tensor, last: Tensor | None = None) -> t
 @lru_cache
 def _hash_factors(count: int, device: torch.device) -> Tensor:
     return torch.randint(2**62, (count,), generator=torch.Generator().manual_seed(0)).mul_(2).add_(1).to(device)
+
+
+def weighted_choice(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """`count` positions, each as often as its weight deserves to within one, in random order."""
+    cumulative = weights.double().cumsum(0)
+    marks = torch.randperm(count, generator=generator, device=generator.device) + uniform(generator, 1).double()
+    return torch.searchsorted(cumulative, marks * (cumulative[-1] / max(count, 1)), right=True).clamp_(
+        max=len(weights) - 1
+    )
+
+
+def rows_at_once(row_values: int, device: torch.device) -> int:
+    """How many rows to render together in floats: a cacheful on a CPU, and a modest share of a GPU's memory."""
+    return max((2**18 if device.type == "cpu" else 2**25) // row_values, 1)

@@ -87,6 +87,17 @@ class TabularMutator(Mutator):
         shares = lowest + uniform(generator, count, self.width) * (highest - lowest)
         return Recipes(recipes.origins, torch.where(chosen, shares, recipes.parameters))
 
+    def refine(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        """Moves a few features to one end of their ranges."""
+        chosen = uniform(generator, len(recipes), self.width) < 1 / len(self._movable)
+        chosen.scatter_(1, self._movable[integers(generator, len(self._movable), len(recipes), 1)], True)
+        ends = torch.where(uniform(generator, *chosen.shape) < 0.5, -self._down.sign(), self._up.sign())
+        return Recipes(recipes.origins, torch.where(chosen, ends, recipes.parameters))
+
+    def borrow(self, recipes: Recipes, donors: Recipes, generator: torch.Generator) -> Recipes:
+        taken = uniform(generator, len(recipes), self.width) < uniform(generator, len(recipes), 1)
+        return Recipes(recipes.origins, torch.where(taken, donors.parameters, recipes.parameters))
+
     def _shifted(self, recipes: Recipes) -> tuple[Tensor, Tensor]:
         rows, shares = self._rows.index_select(0, recipes.origins), recipes.parameters
         shifts = shares.clamp(max=0) * self._down + shares.clamp(min=0) * self._up

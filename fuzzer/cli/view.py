@@ -23,10 +23,11 @@ _RATE_WINDOW_SECONDS = 3.0
 def summary(status: Status, rate: float | None = None) -> Table:
     coverage = (f"{name} {value:.1%}{'*' * (name in status.guide)}" for name, value in status.coverage.items())
     left_out = f" ({status.seeds_left_out:,} more left out)" if status.seeds_left_out else ""
+    natural = f"; {status.natural_faults:,} need no chosen pixels" if status.natural_faults < status.faults else ""
     devices = [worker.device.partition(":")[0] for worker in status.workers]
     rows = {
         "Executions": f"{status.executions:,} in {_clock(status.seconds)}, {_rate(rate or status.rate)} a second",
-        "Faults": f"{status.faults:,}, in {status.seeds_broken:,} of {status.seeds:,} seeds{left_out}",
+        "Faults": f"{status.faults:,}, in {status.seeds_broken:,} of {status.seeds:,} seeds{left_out}{natural}",
         "Failures": f"{status.failures:,} seen, {status.stored:,} stored",
         "Coverage": "  ".join(coverage),
         "Queue": f"{status.queue:,} tests, guided by *, over {status.abstraction.states:,} states "

@@ -45,7 +45,10 @@ class Examiner:
         outputs = execution.outputs if isinstance(execution.outputs, list) else execution.outputs.cpu().numpy()
         answers, descriptions = self.oracle.answers(execution.outputs), self.mutator.describe(recipes)
         origins, parameters = recipes.origins.tolist(), recipes.parameters.cpu().numpy().astype("<f4")
-        distances = self.mutator.distance(recipes).tolist()
+        distances, are_chosen = (
+            self.mutator.distance(recipes).tolist(),
+            self.mutator.uses(recipes, self.mutator.chosen).tolist(),
+        )
         failed, outcomes = verdict.failed.tolist(), verdict.outcome.tolist()
         findings = []
         for row, item in enumerate(batch.items()):
@@ -62,6 +65,7 @@ class Examiner:
                 path=Array.of(cells[row, : steps[row]]),
                 delta={name: list(set(rows[row]) - {-1}) for name, rows in features.items()},
                 outcome=outcomes[row] if failed[row] else None,
+                is_chosen=are_chosen[row],
                 error=execution.errors.get(row),
             )
             findings.append(Finding(test, value))

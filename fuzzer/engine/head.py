@@ -75,7 +75,7 @@ class Head:
         with read_campaign(self._folder) as campaign:
             outputs = [test.output for _, test in islice(campaign.tests("queue"), count)]
             originals = [campaign.input(number) for number in range(count)]
-            return Briefing(self._manifest, root, campaign.profile(), originals, outputs)
+            return Briefing(self._manifest, root, campaign.profile(), originals, outputs, campaign.leads())
 
     def extend(self, more: Budget) -> None:
         """Replaces the budget by this much more than has been spent."""
@@ -112,7 +112,15 @@ class Head:
         if size <= 0:
             return None
         deadline = status.budget.seconds and time.time() + status.budget.seconds - self._seconds()
-        job = Job(self._counters.next_job, worker, size, promised, deadline, msgspec.msgpack.encode(member.news))
+        job = Job(
+            self._counters.next_job,
+            worker,
+            len(self._members),
+            size,
+            promised,
+            deadline,
+            msgspec.msgpack.encode(member.news),
+        )
         self._counters.next_job += 1
         member.jobs[job.number], member.news = size, []
         return job
@@ -132,6 +140,9 @@ class Head:
         for finding in result.findings:
             if self._ledger.admits(finding.test):
                 self._store(finding, result.worker, changes)
+        for lead in result.leads:
+            changes.set_lead(lead)
+        status.natural_faults = self._ledger.natural_faults
         status.coverage = self._ledger.coverage()
         status.faults, status.seeds_broken = self._ledger.faults, self._ledger.seeds_broken
         last = self._last_point

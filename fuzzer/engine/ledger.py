@@ -23,16 +23,20 @@ class Notice(Struct, array_like=True):
     origin: int
     outcome: int | None
     parameters: bytes
+    is_chosen: bool
     distance: float
     digest: bytes
     delta: dict[str, list[int]]
 
     @classmethod
     def of(cls, test: Test) -> "Notice":
-        return cls(test.origin, test.outcome, test.parameters, test.distance, test.digest, test.delta)
+        return cls(test.origin, test.outcome, test.parameters, test.is_chosen, test.distance, test.digest, test.delta)
 
 
 class _Kept(NamedTuple):
+    """In order of merit: what could happen by itself comes first."""
+
+    is_chosen: bool
     distance: float
     digest: bytes
 
@@ -49,10 +53,15 @@ class Ledger:
         self._smallest: dict[Fault, list[_Kept]] = {}
         self._digests: set[tuple[int, bytes]] = set()
         self._broken: set[int] = set()
+        self._natural: set[Fault] = set()
 
     @property
     def faults(self) -> int:
         return len(self._smallest)
+
+    @property
+    def natural_faults(self) -> int:
+        return len(self._natural)
 
     @property
     def seeds_broken(self) -> int:
@@ -62,9 +71,12 @@ class Ledger:
         # Rounded, so that the order of summing leaves no mark.
         return {name: round(self._reached[name] / (total or 1), 9) for name, total in self._totals.items()}
 
-    def is_small_enough(self, fault: Fault, distance: float) -> bool:
+    def is_small_enough(self, fault: Fault, is_chosen: bool, distance: float) -> bool:
         kept = self._smallest.get(fault, [])
-        return len(kept) < self._keep or distance < _CLEARLY_SMALLER * kept[-1].distance
+        return len(kept) < self._keep or (is_chosen, distance) < (
+            kept[-1].is_chosen,
+            _CLEARLY_SMALLER * kept[-1].distance,
+        )
 
     def admits(self, test: Test) -> bool:
         """Whether to store the test. Cuts its delta down to what the queue still lacks, and marks a novel one."""
@@ -77,7 +89,7 @@ class Ledger:
         test.is_novel = any(
             self._has_weight(name, delta.get(name, set()) - known) for name, known in self._failed_at.items()
         )
-        return test.is_novel or self.is_small_enough((test.origin, test.outcome), test.distance)
+        return test.is_novel or self.is_small_enough((test.origin, test.outcome), test.is_chosen, test.distance)
 
     def record(self, test: Test | Notice) -> bytes | None:
         """Takes note of a stored test. Returns the digest of a failure that is no longer among the smallest."""
@@ -94,7 +106,9 @@ class Ledger:
         self._digests.add((test.origin, test.digest))
         self._broken.add(test.origin)
         kept = self._smallest.setdefault((test.origin, test.outcome), [])
-        insort(kept, _Kept(test.distance, test.digest))
+        if not test.is_chosen:
+            self._natural.add((test.origin, test.outcome))
+        insort(kept, _Kept(test.is_chosen, test.distance, test.digest))
         return kept.pop().digest if len(kept) > self._keep else None
 
     def _has_weight(self, criterion: str, features: set[int]) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fuzzer.store.records import Manifest, Test, Value
+from fuzzer.store.records import Lead, Manifest, Test, Value
 
 
 class Finding(NamedTuple):
@@ -20,12 +20,14 @@ class Briefing:
     profile: bytes
     originals: list[Value]
     outputs: list[Value]
+    leads: list[Lead]
 
 
 @dataclass(frozen=True)
 class Job:
     number: int
     worker: int
+    workers: int
     executions: int
     executions_so_far: int
     deadline: float | None
@@ -43,3 +45,4 @@ class Result:
     unconfirmed: int = 0
     findings: list[Finding] = field(default_factory=list)
     """Only the tests that looked new to the worker, in the order of finding."""
+    leads: list[Lead] = field(default_factory=list)

@@ -29,6 +29,7 @@ class Triage:
         self._device = examiner.mutator.device
         self._storage = examiner.mutator.unchanged(self._tensor([]))
         self._queued = 0
+        self.solved: list[tuple[int, int, bool]] = []
 
     @property
     def queue(self) -> Recipes:
@@ -77,19 +78,23 @@ class Triage:
         """Each fault's smallest failure in this batch, if it would be kept."""
         if self._keeps_all or not len(failed):
             return failed.tolist()
-        failures = recipes[failed]
-        distances = self._examiner.mutator.distance(failures).cpu().numpy()
-        rows, origins, outcomes = torch.stack([failed, failures.origins, verdict.outcome[failed]]).cpu().numpy()
-        order = distances.argsort(kind="stable")
+        failures, mutator = recipes[failed], self._examiner.mutator
+        distances = mutator.distance(failures).cpu().numpy()
+        columns = [failed, failures.origins, verdict.outcome[failed], mutator.uses(failures, mutator.chosen)]
+        rows, origins, outcomes, chosen = torch.stack(columns).cpu().numpy()
+        order = np.lexsort((distances, chosen))
         best = order[np.unique(((origins << 32) + outcomes)[order], return_index=True)[1]]
         faults = zip(origins[best].tolist(), outcomes[best].tolist(), strict=True)
-        return rows[best][list(map(self._ledger.is_small_enough, faults, distances[best].tolist()))].tolist()
+        are_kept = map(self._ledger.is_small_enough, faults, chosen[best].tolist(), distances[best].tolist())
+        return rows[best][list(are_kept)].tolist()
 
     def _note(self, test: Test | Notice) -> None:
         self._ledger.record(test)
         self._unfailed.close(test.delta)
         if test.outcome is None:
             self._uncovered.close(test.delta)
+        else:
+            self.solved.append((test.origin, test.outcome, test.is_chosen))
 
     def _enqueue(self, tests: Sequence[Test | Notice]) -> None:
         if not tests:

@@ -22,9 +22,12 @@ from fuzzer.model.calling import stacked_outputs
 from fuzzer.model.runner import Execution, Runner
 from fuzzer.model.target import Target
 from fuzzer.oracles import Verdict
-from fuzzer.search import Evaluation
+from fuzzer.search import Arena, Evaluation
 from fuzzer.store.records import WorkerStatus, unpack
 from mutators import Batch, Recipes
+
+# Where only equally long inputs share a forward pass, mutants of one original are the likeliest to.
+_LITTER = 16
 
 
 class _BudgetSpent(Exception):
@@ -41,18 +44,23 @@ class Worker:
         self._pace = Pace.of(manifest.sizes, device.type, project.config.batch_size)
         self._mutator = parts.build_mutator(project, originals, device, manifest.material)
         labels = [seed.label for seed in manifest.seeds]
+        outputs = stacked_outputs(briefing.outputs, device)
+        oracle = parts.build_oracle(project, labels, outputs, device)
         abstraction = Abstraction.from_bytes(briefing.profile, device)
         self._examiner = Examiner(
             Runner(target, example, manifest.batching, self._pace.chunk),
             self._mutator,
-            parts.build_oracle(project, labels, stacked_outputs(briefing.outputs, device), device),
+            oracle,
             abstraction,
             parts.build_criteria(project, abstraction),
         )
         self._triage = Triage(manifest, self._examiner)
         self._seed = project.config.seed
         self._generator = torch.Generator(device)
-        self._search = parts.strategy(project).search(self._mutator, self._generator)
+        litter = _LITTER if manifest.batching == "equal" else self._mutator.litter
+        self._mutator.litter = min(litter, self._pace.chunk)
+        self._arena = Arena(self._mutator, self._generator, oracle, outputs, briefing.leads, self._triage.solved)
+        self._search = parts.strategy(project).search(self._arena)
         self._seconds_each = 0.0
 
     def status(self) -> WorkerStatus:
@@ -65,6 +73,7 @@ class Worker:
         entropy = np.random.SeedSequence([self._seed, job.number, job.executions_so_far])
         self._generator.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
         self._job, self._result = job, Result(job.number, job.worker)
+        self._arena.share = job.worker, job.workers
         try:
             while allowance := self._allowance():
                 before = self._result.executions
@@ -74,6 +83,7 @@ class Worker:
                     raise UserError(f"{type(self._search).__name__}.step must evaluate at least one mutant.")
         except _BudgetSpent:
             pass
+        self._result.leads = self._search.new_leads()
         return self._result
 
     def _allowance(self) -> int:

@@ -16,7 +16,8 @@ class ClassOracle(Oracle):
         self, labels: Sequence[Answer], outputs: Tensor, tolerance: float | None, device: torch.device
     ) -> None:
         finite = outputs[outputs.isfinite()]
-        self._threshold = 0.5 if bool(((finite >= 0) & (finite <= 1)).all()) else 0.0
+        self._are_probabilities = bool(((finite >= 0) & (finite <= 1)).all())
+        self._threshold = 0.5 if self._are_probabilities else 0.0
         super().__init__(labels, outputs, tolerance, device)
         self._labels = torch.tensor(self.expected, dtype=torch.int64, device=device)
 
@@ -29,6 +30,16 @@ class ClassOracle(Oracle):
         best_other, rival = scores.scatter(1, labels, -torch.inf).max(1)
         margin = own - best_other
         return Verdict(margin < -ROUNDING * (1 + own.abs()), margin, rival)
+
+    def aims(self, outputs: Tensor, origins: Tensor, most: int) -> Tensor:
+        scores = self.scores(outputs).scatter(1, self._labels[origins, None], -torch.inf)
+        return scores.topk(min(most, scores.shape[1] - 1)).indices
+
+    def margins(self, outputs: Tensor, origins: Tensor, aims: Tensor) -> Tensor:
+        scores = self.scores(outputs)
+        # Probabilities flatten out far from a boundary; their logarithms still show the way.
+        scores = scores.clamp(min=1e-38).log() if self._are_probabilities else scores
+        return scores.amax(1, keepdim=True) - scores.gather(1, aims)
 
     def answers(self, outputs: Tensor) -> list[Answer]:
         return list(self.scores(outputs).argmax(1).tolist())

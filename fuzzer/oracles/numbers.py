@@ -36,5 +36,13 @@ class NumberOracle(Oracle):
         rose = moved.gather(1, which[:, None])[:, 0] > 0
         return Verdict(margin < -ROUNDING * outputs.abs().amax(1), margin, 2 * which + rose)
 
+    def aims(self, outputs: Tensor, origins: Tensor, most: int) -> Tensor:
+        return torch.arange(min(most, 2 * outputs.shape[1]), device=self.device).expand(len(origins), -1)
+
+    def margins(self, outputs: Tensor, origins: Tensor, aims: Tensor) -> Tensor:
+        moved = outputs - self._originals.index_select(0, origins)
+        toward = moved.gather(1, aims // 2) * (2 * (aims % 2) - 1)
+        return moved.abs().amax(1, keepdim=True).clamp_(min=self.tolerance) - toward
+
     def answers(self, outputs: Tensor) -> list[Answer]:
         return list(outputs.squeeze(1).tolist())

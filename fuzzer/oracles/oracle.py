@@ -10,6 +10,9 @@ from torch import Tensor
 from fuzzer.model.calling import Outputs
 from fuzzer.store.records import NOT_FINITE, RAISED, Answer
 
+ANY = 2**31
+"""The aim of failing in whatever way."""
+
 
 class Verdict(NamedTuple):
     failed: Tensor
@@ -36,6 +39,17 @@ class Oracle(ABC):
     @abstractmethod
     def answers(self, outputs: Any) -> list[Answer]:
         """What each output says, as it is shown and exported."""
+
+    def aims(self, outputs: Any, origins: Tensor, most: int) -> Tensor:
+        """The outcomes that a search should aim for from each output, nearest first, `[B, up to most]`.
+
+        An oracle whose outcomes cannot be listed has one aim, `ANY`.
+        """
+        return torch.full((len(origins), 1), ANY, device=self.device)
+
+    def margins(self, outputs: Any, origins: Tensor, aims: Tensor) -> Tensor:
+        """How far each output is from having each of its `aims` as its outcome, `[B, A]`."""
+        return self.judge(outputs, origins).margin[:, None].clamp(min=0)
 
     def verdict(self, outputs: Outputs, origins: Tensor, raised: Sequence[int] = ()) -> Verdict:
         """`judge`, with the failures that need no oracle: an exception, or an output that is not finite."""

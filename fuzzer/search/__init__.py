@@ -1,6 +1,6 @@
 """What to try next."""
 
-from fuzzer.search.search import Evaluate, Evaluation, Search
+from fuzzer.search.search import Arena, Evaluate, Evaluation, Search
 from fuzzer.search.strategies import STRATEGIES, Strategy
 
-__all__ = ["STRATEGIES", "Evaluate", "Evaluation", "Search", "Strategy"]
+__all__ = ["STRATEGIES", "Arena", "Evaluate", "Evaluation", "Search", "Strategy"]

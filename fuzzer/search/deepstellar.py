@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from fuzzer.search.search import Evaluate, Search
-from mutators import Mutator, Recipes
+from fuzzer.search.search import Arena, Evaluate, Search
+from mutators import Recipes
 from mutators.recipes import uniform
 
 MUTANTS_PER_PICK = 20
@@ -14,10 +14,10 @@ _FIRST_CHANCE, _LEAST_CHANCE = 0.8, 0.2
 class DeepStellarSearch(Search):
     """Cycles through the queue. An entry's chance of being picked falls when its mutants add no coverage."""
 
-    def __init__(self, mutator: Mutator, generator: torch.Generator) -> None:
-        super().__init__(mutator, generator)
-        self._chances = torch.empty(0, device=mutator.device)
-        self._picks = torch.empty(0, device=mutator.device)
+    def __init__(self, arena: Arena) -> None:
+        super().__init__(arena)
+        self._chances = torch.empty(0, device=self.mutator.device)
+        self._picks = torch.empty(0, device=self.mutator.device)
         self._cursor: int | None = None
 
     def step(self, queue: Recipes, evaluate: Evaluate, size: int) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fuzzer.search.auto import AutoSearch
 from fuzzer.search.deepstellar import DeepStellarSearch
 from fuzzer.search.random import RandomSearch
 from fuzzer.search.search import Search
@@ -16,7 +17,7 @@ class Strategy:
 
 
 STRATEGIES = {
-    "auto": Strategy(DeepStellarSearch),
+    "auto": Strategy(AutoSearch),
     "random": Strategy(RandomSearch),
     "deepstellar": Strategy(DeepStellarSearch, paper="deepstellar"),
 }

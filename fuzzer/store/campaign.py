@@ -10,13 +10,13 @@ import msgspec
 from fuzzer.errors import CampaignError, UserError
 from fuzzer.store import lock
 from fuzzer.store.database import Change, Database, Snapshot
-from fuzzer.store.records import FORMAT_VERSION, Array, Counters, Figures, Manifest, Status, Test
+from fuzzer.store.records import FORMAT_VERSION, Array, Counters, Figures, Lead, Manifest, Status, Test
 
 Shelf = Literal["queue", "failures"]
 _Record = TypeVar("_Record")
 
 _FILE = "campaign.lmdb"
-_META, _INPUTS, _HISTORY = b"m", b"i", b"h"
+_META, _INPUTS, _HISTORY, _LEADS = b"m", b"i", b"h", b"l"
 _SHELVES: dict[Shelf, bytes] = {"queue": b"q", "failures": b"f"}
 
 
@@ -54,6 +54,9 @@ class Reader:
     def history(self) -> list[Figures]:
         return [self._decode(data, Figures) for _, data in self._snapshot.items(_HISTORY)]
 
+    def leads(self) -> list[Lead]:
+        return [self._decode(data, Lead) for _, data in self._snapshot.items(_LEADS)]
+
     def tests(self, shelf: Shelf) -> Iterator[tuple[int, Test]]:
         """Tests and their numbers, in the order of finding. The queue begins with the originals."""
         for key, data in self._snapshot.items(_SHELVES[shelf]):
@@ -90,6 +93,9 @@ class Changes(list[Change]):
     def add_test(self, shelf: Shelf, number: int, test: Test, value: Array | str) -> None:
         self._put(_SHELVES[shelf], _key(number), test)
         self._put(_INPUTS, _key(number), value)
+
+    def set_lead(self, lead: Lead) -> None:
+        self._put(_LEADS, _key(lead.origin) + _key(2 * lead.outcome + lead.is_natural), lead)
 
     def remove_failure(self, number: int) -> None:
         self.extend(Change(table, _key(number), None) for table in (_SHELVES["failures"], _INPUTS))

@@ -61,10 +61,23 @@ class Test(Struct, omit_defaults=True):
     outcome: int | None = None
     """What went wrong, for a failure. One origin with one outcome is a fault."""
     error: str | None = None
+    is_chosen: bool = False
+    """It has single values set at will, such as pixels, and so could not happen by itself."""
     is_novel: bool = False
     """A failure that reached a feature first, and so is never replaced."""
     executions: int = 0
     """The campaign's count when it was stored."""
+
+
+class Lead(Struct, array_like=True):
+    """The mutant that has come closest to a fault which is yet to be found."""
+
+    origin: int
+    outcome: int
+    is_natural: bool
+    """Whether the fault is sought without chosen values."""
+    margin: float
+    parameters: bytes
 
 
 class Form(Struct, frozen=True):
@@ -143,6 +156,7 @@ class Figures(Struct, kw_only=True):
     failures: int = 0
     stored: int = 0
     faults: int = 0
+    natural_faults: int = 0
     coverage: dict[str, float] = {}
 
 

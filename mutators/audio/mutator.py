@@ -11,10 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 from mutators.audio.acoustics import ROOM_SECONDS, Acoustics
 from mutators.audio.playback import Player
 from mutators.batch import Batch, Items
-from mutators.dials import AroundOne, AroundZero, Dials, Range
+from mutators.dials import AroundOne, AroundZero, Dials, Manner, Range
 from mutators.mutator import Context, Description, MutationOptions, Mutator, MutatorError, split_by_key
 from mutators.noise import NoiseBank
-from mutators.recipes import Recipes, rows_where, uniform
+from mutators.recipes import Recipes, rows_at_once, rows_where, uniform
 
 # A recipe's columns. All but the last two are also the operators' numbers.
 SPEED, VOLUME, LOW_PASS, HIGH_PASS, NOISE, PITCH, SHIFT, REVERB, NOISE_DRAW, ROOM = range(10)
@@ -24,7 +24,9 @@ _LOUDEST = 32767
 _PITCH_STEPS = 2
 _LENGTH_STEP_SECONDS = 0.01
 _MOST_NOISE_SAMPLES = 2**23
-_CACHED_SAMPLES = 2**18
+
+
+_LowPass = Annotated[float, Field(ge=100)]
 
 
 class AudioOptions(MutationOptions):
@@ -33,7 +35,8 @@ class AudioOptions(MutationOptions):
     speed: AroundOne = (0.9, 1.1)
     volume: AroundZero = (-6, 6)
     """In dB."""
-    low_pass: tuple[PositiveFloat, PositiveFloat] = (3000, 7000)
+    low_pass: tuple[_LowPass, _LowPass] = (3000, 7000)
+    """In Hz, as is `high_pass`."""
     high_pass: tuple[PositiveFloat, PositiveFloat] = (50, 300)
     noise: tuple[float, float] = (25, 40)
     """The signal-to-noise ratio, in dB."""
@@ -45,6 +48,8 @@ class AudioOptions(MutationOptions):
     """The longest silence put in front, in seconds."""
     reverb: Annotated[float, Field(ge=0, le=1)] = 0.3
     """The echoes' largest amplitude, relative to the direct sound."""
+    keep_length: bool = False
+    """For a model that takes one length only: mutants are cut, or filled with silence, to their original's."""
 
 
 class _Timing(NamedTuple):
@@ -60,16 +65,24 @@ class AudioMutator(Mutator):
     Options = AudioOptions
     options: AudioOptions
     width = ROOM + 1
-    litter = 16
 
     @classmethod
     def defaults(cls, originals: Items, paper: str | None) -> dict[str, Any]:
         return {} if paper is None else {"combine": False, "pitch": (0, 0), "shift": 0, "reverb": 0}
 
     @classmethod
+    def for_fixed_size(cls) -> dict[str, Any]:
+        # Slowing down or shifting would cut off the end, and that may be part of a word.
+        return {"keep_length": True, "speed": (1, 1.1), "shift": 0}
+
+    @classmethod
     def gather(cls, originals: Items, options: AudioOptions, context: Context) -> dict[str, Any]:
         if context.sample_rate is None:
             raise MutatorError("Audio needs a sample rate. Add it, as 'sample_rate: 16000'.")
+        if max(options.high_pass) >= context.sample_rate / 2:
+            raise MutatorError(
+                f"'high_pass' is in Hz, and must stay below {context.sample_rate / 2:g} at this sample rate."
+            )
         if options.noise_clips is None:
             return {"sample_rate": context.sample_rate}
         if context.read is None:
@@ -96,7 +109,7 @@ class AudioMutator(Mutator):
             "shift": Range(0, 0, options.shift),
             "reverb": Range(0, 0, options.reverb),
         }
-        self._dials = Dials(ranges, device)
+        self._dials = Dials(ranges, device, options.combine)
         self.operators = self._dials.movable | dict.fromkeys(("low_pass", "high_pass", "noise"), 1.0)
 
         self._waves = [torch.from_numpy(np.array(wave)).to(device) for wave in originals]
@@ -111,17 +124,32 @@ class AudioMutator(Mutator):
             self._clip_samples = len(clips)
             self._clips = torch.from_numpy(np.resize(clips, len(clips) + longest)).to(device, torch.float32)
 
-    def apply(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+    def apply(
+        self, recipes: Recipes, operators: Tensor, generator: torch.Generator, manner: Manner = "apply"
+    ) -> Recipes:
         before = recipes.parameters
-        shares = self._dials.turn(before[:, :DIALS], operators, generator, self.options.combine)
+        shares = self._dials.turn(before[:, :DIALS], operators, generator, manner)
         # Pitch has a few fixed steps, because each is worked out once per original. Only a fresh one rounds up.
         pitch, is_fresh = shares[:, PITCH].abs() * _PITCH_STEPS, operators == PITCH
         pitch = torch.where(is_fresh, pitch.ceil(), pitch.floor()) / _PITCH_STEPS * shares[:, PITCH].sign()
         Dials.snap(shares, PITCH, pitch, is_fresh & self.options.combine)
+        if manner == "refine":
+            return Recipes(recipes.origins, torch.cat([shares, before[:, DIALS:]], 1))
         draws = torch.where(operators == NOISE, NoiseBank.draw(generator, len(recipes)), before[:, NOISE_DRAW])
         rooms = (uniform(generator, len(recipes)) * len(ROOM_SECONDS)).floor_()
         rooms = torch.where(operators == REVERB, rooms, before[:, ROOM])
         return Recipes(recipes.origins, torch.cat([shares, draws[:, None], rooms[:, None]], 1))
+
+    def refine(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        return self.apply(recipes, operators, generator, "refine")
+
+    def push(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        return self.apply(recipes, operators, generator, "push")
+
+    def borrow(self, recipes: Recipes, donors: Recipes, generator: torch.Generator) -> Recipes:
+        """The donor's settings, slightly changed: what misleads a model on one clip often does on others."""
+        borrowed = Recipes(recipes.origins, donors.parameters)
+        return self.refine(borrowed, self.draw_operators(borrowed, generator), generator)
 
     def _timing(self, origins: Tensor, settings: Tensor) -> _Timing:
         """Speed and shift, eased off until the length is a whole step.
@@ -133,6 +161,8 @@ class AudioMutator(Mutator):
         change, step = stretch + delay, max(round(_LENGTH_STEP_SECONDS * self._sample_rate), 1)
         longer, shorter = ((own + change) / step).floor() * step, ((own + change) / step).ceil() * step
         lengths = torch.where(change > 0, longer.clamp(min=own), shorter.clamp(max=own))
+        if self.options.keep_length:
+            return _Timing(own.long(), settings[:, SPEED].double(), delay)
         eased = torch.where(change == 0, 0, (lengths - own) / change)
         return _Timing(lengths.long(), own / (own + eased * stretch), eased * delay)
 
@@ -147,9 +177,9 @@ class AudioMutator(Mutator):
         timing = self._timing(recipes.origins, settings)
         lengths = timing.lengths.cpu()
         mutants = torch.zeros(len(recipes), int(lengths.max()), dtype=torch.int16, device=self.device)
-        step = max(_CACHED_SAMPLES // mutants.shape[1], 1) if self.device.type == "cpu" else len(recipes)
+        step = rows_at_once(mutants.shape[1], self.device)
         # Sorted, so that each part needs few stages: unfiltered rows first, and within those the unmoved ones.
-        is_moved = (timing.lengths != self._lengths[recipes.origins]) | (settings[:, PITCH] != 0)
+        is_moved = (timing.speeds != 1) | (timing.delays != 0) | (settings[:, PITCH] != 0)
         is_filtered = recipes.parameters[:, [LOW_PASS, HIGH_PASS, REVERB]].any(1)
         for alike in split_by_key(2 * is_filtered + is_moved):
             stages = bool(is_moved[alike[0]]), bool(is_filtered[alike[0]])

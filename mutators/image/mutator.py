@@ -14,21 +14,23 @@ from pydantic import Field
 from torch import Tensor
 
 from mutators.batch import Batch, Items, batchable
-from mutators.dials import AroundOne, AroundZero, Dials, Range
+from mutators.dials import AroundOne, AroundZero, Dials, Manner, Range
 from mutators.image.blur import BLURS, BlurredOriginals
 from mutators.image.jpeg import jpeg
 from mutators.image.warp import inverse_maps, warp
 from mutators.mutator import Description, MutationOptions, Mutator, split_by_key
 from mutators.noise import NoiseBank
-from mutators.recipes import Recipes, distinct_rows, integers, rows_where, uniform
+from mutators.recipes import Recipes, distinct_rows, integers, rows_at_once, rows_where, uniform
 
 # A recipe's columns. The first eleven are also the operators' numbers; the twelfth operator changes pixels.
 TRANSLATE, SCALE, SHEAR, ROTATE, CONTRAST, BRIGHTNESS, BLUR, JPEG, GAUSSIAN, SPECKLE, SALT, DRAW, SLOTS = range(13)
 TRANSFORMS = GAUSSIAN
 PIXELS = DRAW
 
-_CACHED_VALUES = 2**18
+_MOST_FLIPS, _FLIP_REACH = 4, 2
 _MOST_SLOTS = 64
+_OPPOSITE = 256
+"""A slot's value that stands for whichever of 0 and 255 is farther from what is there."""
 _MOST_PIXELS_AT_ONCE = 9
 _SALT_SHARE = 0.004
 _MILDEST_JPEG = 95
@@ -63,6 +65,8 @@ class ImageMutator(Mutator):
     medium = "image"
     Options = ImageOptions
     options: ImageOptions
+    chosen = ("pixels",)
+    competing = ("gaussian_noise", "speckle", "salt_and_pepper")
 
     @classmethod
     def defaults(cls, originals: Items, paper: str | None) -> dict[str, Any]:
@@ -113,6 +117,8 @@ class ImageMutator(Mutator):
             self._place_in_stack[rows] = torch.arange(len(rows), device=device)
             stack = torch.from_numpy(np.stack([originals[row] for row in rows])).to(device)
             self._stacks.append(BlurredOriginals(stack, remember))
+        steps = [(1 / size, np.shape(original)[-1] / size) for original, size in zip(originals, sizes, strict=True)]
+        self._pixel_steps = torch.tensor(steps, device=device)
         self.litter = 1 if len(self._stacks) == 1 else 8
         self._noise = NoiseBank(max(sizes) + 1, device)
         self._slots = min(max(self._most_changed(max(sizes)), 1), _MOST_SLOTS)
@@ -125,20 +131,74 @@ class ImageMutator(Mutator):
             quantiles = skipped + quantiles * (1 - skipped)
         return self._operator_at(quantiles)
 
-    def apply(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+    def apply(
+        self, recipes: Recipes, operators: Tensor, generator: torch.Generator, manner: Manner = "apply"
+    ) -> Recipes:
         parameters = recipes.parameters.clone()
-        parameters[:, :TRANSFORMS] = self._turn(parameters[:, :TRANSFORMS], operators, generator)
+        parameters[:, :TRANSFORMS] = self._turn(parameters[:, :TRANSFORMS], operators, generator, manner)
         rows = rows_where((operators >= GAUSSIAN) & (operators <= SALT))
         noises = operators[rows]
-        parameters[rows, noises] = torch.maximum(1 - uniform(generator, len(rows)), noises == SALT)
+        # The gentle step for a noise is to take it away, which frees the budget that it used.
+        parameters[rows, noises] = torch.maximum(1 - uniform(generator, len(rows)), noises == SALT) * (
+            manner != "refine"
+        )
         parameters[rows, DRAW] = self._noise.draw(generator, len(rows))
-        self._change_pixels(parameters, rows_where(operators == PIXELS), generator)
+        if manner == "refine":
+            self._flip_pixels(parameters, rows_where(operators == PIXELS), recipes.origins, generator)
+        else:
+            self._change_pixels(parameters, rows_where(operators == PIXELS), generator)
         return Recipes(recipes.origins, parameters)
 
-    def _turn(self, shares: Tensor, operators: Tensor, generator: torch.Generator) -> Tensor:
+    def refine(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        return self.apply(recipes, operators, generator, "refine")
+
+    def push(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
+        return self.apply(recipes, operators, generator, "push")
+
+    def borrow(self, recipes: Recipes, donors: Recipes, generator: torch.Generator) -> Recipes:
+        """Either the donor's transforms, or some of its pixels: what misleads a model on one image often does on others."""
+        parameters, given = recipes.parameters.clone(), donors.parameters
+        is_used = given[:, SLOTS : SLOTS + self._slots].sign()
+        share = uniform(generator, len(recipes), 1) * is_used.amax(1, keepdim=True)
+        takes_pixels = (share > 0.25).float()
+        taken = (uniform(generator, *is_used.shape) < share.square()) * is_used * takes_pixels
+        parameters[:, :TRANSFORMS] = torch.where(takes_pixels > 0, parameters, given)[:, :TRANSFORMS]
+        parameters[:, SLOTS:] = torch.where(taken.repeat(1, 2) > 0, given[:, SLOTS:], parameters[:, SLOTS:])
+        return Recipes(recipes.origins, parameters)
+
+    def uses(self, recipes: Recipes, operators: tuple[str, ...]) -> Tensor:
+        columns = slice(SLOTS, SLOTS + self._slots) if operators == self.chosen else slice(GAUSSIAN, DRAW)
+        return recipes.parameters[:, columns].sum(1) > 0
+
+    def _flip_pixels(self, parameters: Tensor, rows: Tensor, origins: Tensor, generator: torch.Generator) -> None:
+        """Sets a value or a few to their opposite extremes, in free slots if there are any.
+
+        Half of them are next to one that is already changed, because a stroke misleads more than its dots do.
+        """
+        for _ in range(_MOST_FLIPS):
+            if not len(rows):
+                return
+            places = parameters.index_select(0, rows)[:, SLOTS : SLOTS + self._slots]
+            is_used = places.sign()
+            slots = SLOTS + (uniform(generator, *places.shape) - is_used).argmax(1)
+            beside = places.gather(1, (uniform(generator, *places.shape) + is_used).argmax(1, keepdim=True))[:, 0]
+            steps = self._pixel_steps.index_select(0, origins[rows]) * (
+                integers(generator, 2 * _FLIP_REACH + 1, len(rows), 2) - _FLIP_REACH
+            )
+            anywhere, chance, again = uniform(generator, 3, len(rows))
+            near = beside + steps.sum(1)
+            is_near = (chance < 0.5) & (beside > 0) & (near > 0) & (near <= 1) & (near != beside)
+            parameters[rows, slots] = torch.where(is_near, near, 1 - anywhere)
+            parameters[rows, slots + self._slots] = _OPPOSITE
+            rows = rows[again < 1 - is_used.mean(1)]
+
+    def _turn(self, shares: Tensor, operators: Tensor, generator: torch.Generator, manner: Manner) -> Tensor:
         if not self.options.combine:
-            shares = shares * (operators >= TRANSFORMS)[:, None]
-        shares = self._dials.turn(shares, operators, generator)
+            shares = shares * (
+                (operators >= TRANSFORMS)[:, None]
+                | (operators[:, None] == torch.arange(TRANSFORMS, device=self.device))
+            )
+        shares = self._dials.turn(shares, operators, generator, manner)
         # Blur has a few fixed strengths. A fresh one is any of them; otherwise it is rounded down to one.
         fresh = operators == BLUR
         blurs = torch.where(fresh, (shares[:, BLUR] * len(BLURS)).ceil().long(), self._blurs(shares))
@@ -183,6 +243,7 @@ class ImageMutator(Mutator):
         def paint(rows: Tensor, places: Tensor, values: Tensor) -> None:
             positions = (places.double() * size).ceil_().long().clamp_(1, size).sub_(1)
             before = references.take(torch.add(positions, reference_of.take(rows), alpha=size)).float()
+            values = torch.where(values == _OPPOSITE, (before < 128) * 255.0, values)
             painted = values.clamp(before - largest.take(rows), before + largest.take(rows)).byte()
             # Two slots may name one place; the brighter wins on every device.
             images.view(-1).scatter_reduce_(0, positions.add_(rows, alpha=size), painted, "amax", include_self=False)
@@ -213,8 +274,7 @@ class ImageMutator(Mutator):
 
         references, maps = torch.empty_like(blurred), inverse_maps(*settings[:, :CONTRAST].T)
         first_warped = len(firsts) - int(is_warped.index_select(0, firsts).sum())
-        # Float images are four times the size, so a CPU takes them a cacheful at a time.
-        step = max(_CACHED_VALUES // blurred[0].numel(), 1) if self.device.type == "cpu" else len(firsts)
+        step = rows_at_once(blurred[0].numel(), self.device)
         starts = [*range(0, first_warped, step), *range(first_warped, len(firsts), step)]
         for start, stop in pairwise([*starts, len(firsts)]):
             part = slice(start, stop)

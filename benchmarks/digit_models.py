@@ -1,0 +1,62 @@
+"""Two more MNIST models: a GRU to fuzz, and a CNN that judges whether a failure still shows its digit."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import affine_grid, cross_entropy, grid_sample
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from training import DATA, trained
+
+
+class DigitGru(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.rnn = nn.GRU(28, 128, batch_first=True)
+        self.head = nn.Linear(128, 10)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.rnn(images[:, 0])[1][0])
+
+
+class DigitJudge(nn.Sequential):
+    def __init__(self) -> None:
+        def layer(inputs: int, outputs: int, stride: int) -> list[nn.Module]:
+            return [nn.Conv2d(inputs, outputs, 2 * stride + 1, stride, stride), nn.BatchNorm2d(outputs), nn.ReLU()]
+
+        features = [*layer(1, 24, 2), *layer(24, 32, 1), *layer(32, 48, 2), *layer(48, 48, 1)]
+        super().__init__(*features, nn.Flatten(), nn.Dropout(0.2), nn.Linear(48 * 49, 10))
+
+
+def _jittered(images: Tensor) -> Tensor:
+    """Ordinary augmentation: small affine changes and stray dots. It uses nothing of tracefuzz."""
+    spread = torch.tensor([[0.1, 0.2, 0.12], [0.2, 0.1, 0.12]])
+    grid = affine_grid(torch.eye(2, 3) + spread * torch.randn(len(images), 2, 3), list(images.shape), False)
+    moved = grid_sample(images, grid, align_corners=False)
+    return torch.where(torch.rand_like(moved) < 0.03 * torch.rand(len(moved), 1, 1, 1), 1 - moved, moved)
+
+
+def _fit(model: nn.Module, steps: int, augment: Callable[[Tensor], Tensor]) -> nn.Module:
+    def prepare_loss() -> Callable[[], Tensor]:
+        x, y = (torch.from_numpy(np.load(DATA / "mnist/train.npz")[name]) for name in "xy")
+
+        def loss() -> Tensor:
+            rows = torch.randint(len(x), (64,))
+            return cross_entropy(model(augment(x[rows, None] / 255)), y[rows])
+
+        return loss
+
+    return trained(model, steps, prepare_loss).eval()
+
+
+def gru() -> nn.Module:
+    return _fit(DigitGru(), 3000, lambda images: images)
+
+
+def judge() -> nn.Module:
+    torch.manual_seed(0)
+    return _fit(DigitJudge(), 6000, _jittered)
