@@ -45,10 +45,12 @@ class StreamingPCA:
 
 
 def _gram(vectors: Tensor) -> Tensor:
-    """`vectors.T @ vectors`, written as the weight gradient of a 1x1 convolution.
+    """`vectors.T @ vectors`, on a CPU written as the weight gradient of a 1x1 convolution.
 
-    On a CPU that goes to oneDNN, which takes about half the time that the matrix product's library does.
+    That goes to oneDNN, which takes about half the time that the matrix product's library does.
     """
+    if not vectors.is_cpu:
+        return vectors.T @ vectors
     width = vectors.shape[1]
     image = vectors.contiguous().view(1, -1, 1, width).permute(0, 3, 1, 2)
     return conv2d_weight(image, (width, width, 1, 1), image).reshape(width, width)

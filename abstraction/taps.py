@@ -142,8 +142,8 @@ class OperatorTap(TorchDispatchMode):
         return output
 
     def _note_sort(self, values: Tensor, order: Tensor) -> None:
-        """Packing needs the longest input first, so a descending sort before it reorders the batch."""
-        if values[order[0]] >= values[order[-1]]:
+        """Packing needs the longest first, so a sort of the lengths, or of their negatives, reorders the batch."""
+        if len(order) and (values[order[0]] >= values[order[-1]] or values[order[-1]] < 0):
             continues = self._order is not None and not self._order_is_used and len(self._order) == len(order)
             self._order = self._order[order] if self._order is not None and continues else order
             self._order_is_used = False

@@ -75,7 +75,7 @@ class Config(Limits):
     channels: Literal[1, 3] | None = None
     size: tuple[PositiveInt, PositiveInt] | None = None
     frames: PositiveInt = 16
-    sample_rate: PositiveInt | None = None
+    sample_rate: Annotated[int, Field(ge=1000)] | None = None
 
     strategy: str = "auto"
     guide: Annotated[list[CriterionName], Field(min_length=1), BeforeValidator(_to_list)] | None = None
@@ -139,7 +139,8 @@ def _problem(schema: Any, detail: Mapping[str, Any]) -> str:
         return f"{key!r} is missing; add it."
     if detail["type"] != "extra_forbidden":
         key = key.partition(".constrained")[0].partition(".literal")[0]
-        return f"{key!r} is {detail['input']!r}: {detail['msg'].removeprefix('Value error, ')}."
+        problem = "it must be a list, as in [a, b]" if detail["type"] == "tuple_type" else detail["msg"]
+        return f"{key!r} is {detail['input']!r}: {problem.removeprefix('Value error, ')}."
     for part in detail["loc"][:-1]:
         schema = schema.model_fields[part].annotation if hasattr(schema, "model_fields") else get_args(schema)[-1]
     return f"{key!r} is not a known key. {suggestion(detail['loc'][-1], list(schema.model_fields))}"

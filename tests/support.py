@@ -1,4 +1,5 @@
 import json
+import random
 import subprocess
 import sys
 import time
@@ -80,6 +81,17 @@ def lineage(mutator, seed, depth, count=48):
     recipes = mutator.unchanged(torch.arange(count) % len(mutator.originals))
     for _ in range(depth):
         recipes = mutator.mutate(recipes, generator)
+    return recipes
+
+
+def any_lineage(mutator, seed, depth, count):
+    """A lineage made with every method that a search may use."""
+    generator, recipes = torch.Generator().manual_seed(seed), lineage(mutator, seed, 1, count)
+    for manner in random.Random(seed).choices([mutator.apply, mutator.push, mutator.refine, None], k=depth - 1):
+        if manner:
+            recipes = manner(recipes, mutator.draw_operators(recipes, generator), generator)
+        else:
+            recipes = mutator.borrow(recipes, recipes[torch.randperm(count, generator=generator)], generator)
     return recipes
 
 

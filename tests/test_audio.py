@@ -8,7 +8,7 @@ from fuzzer.oracles.transcripts import TranscriptOracle, word_error_rate
 from mutators import Context
 from mutators.audio import AudioMutator
 from mutators.audio.mutator import DIALS
-from tests.support import lineage, rendered
+from tests.support import any_lineage, lineage, rendered
 
 RATE = 16_000
 
@@ -97,7 +97,7 @@ def test_echoes_follow_the_sound_at_the_stated_level():
 def test_every_mutant_is_within_budget_whatever_its_batch(lengths, rate, paper, depth):
     originals = [np.random.default_rng(n).integers(-9000, 9000, n, dtype=np.int16) * (n % 7 > 0) for n in lengths]
     mutator = AudioMutator.create(originals, paper=paper, context=Context(sample_rate=rate))
-    recipes = lineage(mutator, depth, depth, count=8)
+    recipes = any_lineage(mutator, depth, depth, count=8)
     assert paper or (recipes.parameters[:, :DIALS].abs().sum(1) <= 1 + 1e-5).all()
     limits = {"speed": (0.9, 1.1), "volume": (-6, 6), "noise": (25, 40), "high_pass": (50, 300)}
     limits |= {"low_pass": (min(3000, 0.375 * rate), min(7000, rate / 2))}

@@ -96,11 +96,15 @@ def test_each_fault_keeps_its_smallest_failure(toy, tmp_path):
         status = run(toy, tmp_path / str(keep), keep=keep, strategy="random")
         assert_consistent(tmp_path / str(keep))
         failures = [test for _, test, _ in contents(tmp_path / str(keep)) if "outcome" in test]
-        failures.sort(key=lambda test: -test["distance"])
-        smallest[keep] = {(test["origin"], test["outcome"]): test["distance"] for test in failures}
+        # What could happen by itself comes before any chosen pixels, whose distance is below 10.
+        ranks = [
+            (test["distance"] + 10 * test.get("is_chosen", 0), test["origin"], test["outcome"]) for test in failures
+        ]
+        smallest[keep] = {tuple(fault): rank for rank, *fault in sorted(ranks, reverse=True)}
     assert status.stored > 0.9 * status.failures
     assert smallest[1].keys() == smallest["all"].keys()
-    assert all(0.9 * smallest[1][fault] <= least for fault, least in smallest["all"].items())
+    for fault, least in smallest["all"].items():
+        assert smallest[1][fault] // 10 == least // 10 and 0.9 * (smallest[1][fault] % 10) <= least % 10 + 1e-6
 
 
 def test_what_fails_only_in_a_batch_is_not_stored(toy, digits, out, tmp_path):

@@ -17,7 +17,7 @@ from mutators.image.jpeg import jpeg
 from mutators.image.mutator import TRANSFORMS
 from mutators.image.warp import inverse_maps, warp
 from mutators.recipes import distinct_rows
-from tests.support import lineage
+from tests.support import any_lineage, lineage
 
 PHOTO = np.ascontiguousarray(load_sample_image("china.jpg")[100:228, 150:310])
 PLANES = torch.tensor(PHOTO).permute(2, 0, 1)[None].contiguous()
@@ -32,7 +32,7 @@ PLANES = torch.tensor(PHOTO).permute(2, 0, 1)[None].contiguous()
 def test_every_mutant_is_within_budget(shape, paper, seed, depth):
     originals = np.random.default_rng(seed).integers(0, 256, (3, *shape), dtype=np.uint8)
     mutator = ImageMutator.create(originals, paper=paper)
-    recipes = lineage(mutator, seed, depth, count=12)
+    recipes = any_lineage(mutator, seed, depth, count=12)
     mutants = mutator.render(recipes).values
     assert mutants.dtype == torch.uint8 and mutants.shape[1:] == shape
     difference = (mutants.int() - mutator.references(recipes).int()).abs().flatten(1)

@@ -37,6 +37,17 @@ as_tuple = lambda scores: (scores[:, None].expand(-1, 8, -1), scores, None)
 as_dict = lambda scores: {"features": -scores, "logits": scores}
 as_array = lambda scores: scores.softmax(1).numpy()
 as_keywords = lambda images: {"images": images}
+state_first = lambda scores: (-scores[None], scores)
+
+class Conditioned(Reader):
+    config = type("Backbone", (), {"id2label": {0: "LABEL_0", 1: "LABEL_1"}})
+    def forward(self, images, writer):
+        return super().forward(images)
+def conditioned():
+    model = Conditioned()
+    model.load_state_dict(load().state_dict())
+    return model
+with_writer = lambda images: (images, torch.full((len(images),), 2))
 """
 
 
@@ -46,8 +57,9 @@ as_keywords = lambda images: {"images": images}
     [
         *({"model": f"model.py:{name}"} for name in ("double", "parallel", "compiled", "scripted")),
         {"model": "model.py:stateful", "reset": "model.py:reset"},
-        *({"postprocess": f"model.py:{name}"} for name in ("as_tuple", "as_dict", "as_array")),
+        *({"postprocess": f"model.py:{name}"} for name in ("as_tuple", "as_dict", "as_array", "state_first")),
         {"preprocess": "model.py:as_keywords"},
+        {"model": "model.py:conditioned", "preprocess": "model.py:with_writer"},
     ],
     ids=str,
 )
@@ -85,7 +97,8 @@ def fragile(images):
     return images
 """
     add_code(toy, code)
-    assert run(toy, out, preprocess="model.py:fragile").executions == 3000
+    status = run(toy, out, preprocess="model.py:fragile", train=None)
+    assert status.executions == 3000 and 0 < status.error_faults < status.faults
     assert_consistent(out)
     fuzzer.export(out, tmp_path / "all.npz")
     fuzzer.export(out, tmp_path / "all")
@@ -157,6 +170,18 @@ class Summing(nn.Module):
     def forward(self, ids):
         return (self.rnn(self.embedding(ids))[0] * (ids > 0)[..., None]).sum(1)
 
+class SortingAside(Summing):
+    '''Sorts where torch cannot see it, and turns equally long inputs round.'''
+    def forward(self, ids):
+        lengths = (ids > 0).sum(1)
+        order = torch.tensor(lengths.numpy().argsort()[::-1].copy())
+        packed = pack_padded_sequence(self.embedding(ids[order]), lengths[order], True)
+        return self.rnn(packed)[1][0][0][order.argsort()]
+
+class FixedLength(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(900, 8), nn.Tanh(), nn.Linear(8, 3))
+
 def bare(texts, side="right"):
     return pad_sequence([torch.tensor(list(text.encode())) for text in texts], True, padding_side=side)
 def masked(texts, side="right"):
@@ -197,6 +222,7 @@ def sequences(tmp_path):
         ("Encoder", "bare", "equal"),
         ("Summing", "declared", "padded"),
         ("Summing", "bare", "equal"),
+        ("SortingAside", "bare", "alone"),
     ],
 )
 def test_an_input_s_trace_and_output_do_not_depend_on_its_batch(sequences, out, model, preprocess, batching):
@@ -213,3 +239,31 @@ def test_an_input_s_trace_and_output_do_not_depend_on_its_batch(sequences, out, 
         torch.testing.assert_close(together.outputs[row], output[0])
         torch.testing.assert_close(together.summaries[0][torch.tensor([row])].vectors(), trace.vectors())
     assert run(config, out, 300).unconfirmed == 0
+
+
+def test_a_model_of_one_input_length_gets_no_other(sequences, out):
+    config = {"model": f"{sequences}/model.py:FixedLength", "kind": "audio", "seeds": sequences / "audio/900.wav"}
+    assert run(config, out, 500).error_faults == 0
+    assert {value.shape for _, _, value in contents(out)} == {(900,)}
+
+
+def test_one_very_short_seed_does_not_decide_the_layer(sequences, out):
+    with (sequences / "text.csv").open("a") as file:
+        file.write("\nok")
+    file = sequences / "model.py"
+    config = {
+        "model": f"{file}:Encoder",
+        "preprocess": f"{file}:masked",
+        "kind": "text",
+        "seeds": sequences / "text.csv",
+    }
+    assert fuzzer.check(config).layer == "blocks.layers.1"
+
+
+def test_features_named_like_the_index_s_own_columns_are_exported_whole(tmp_path, out):
+    (tmp_path / "model.py").write_text("from torch.nn import *\nload = lambda: Sequential(Linear(2, 4), Linear(4, 2))")
+    (tmp_path / "rows.csv").write_text("seed,distance\n0.5,7.25\n1.5,2.5\n")
+    run({"model": f"{tmp_path}/model.py:load", "kind": "tabular", "seeds": tmp_path / "rows.csv"}, out, 10)
+    fuzzer.export(out, tmp_path / "queue", queue=True)
+    first = json.loads((tmp_path / "queue/index.jsonl").read_text().splitlines()[0])
+    assert [first[name] for name in ("x.seed", "x.distance", "seed", "distance")] == [0.5, 7.25, 0, 0]

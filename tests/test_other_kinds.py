@@ -12,7 +12,7 @@ from mutators import Context, MutatorError
 from mutators.smiles import SmilesMutator
 from mutators.tabular import TabularMutator
 from mutators.video import VideoMutator
-from tests.support import lineage, rendered
+from tests.support import any_lineage, lineage, rendered
 
 MOLECULES = ["CC(=O)Oc1ccccc1C(=O)O", "N[C@@H](C)C(=O)O", "F/C=C/Cl", "[Na+].[O-]C(=O)C", "C", "C[C@H]1CC[C@@H](O)CC1"]
 
@@ -43,7 +43,7 @@ def test_a_regression_fails_when_it_moves_by_more_than_the_labels_vary():
 def test_every_frame_gets_the_same_transform_and_bounded_noise(shape, depth):
     still = np.random.default_rng(depth).integers(0, 256, shape, dtype=np.uint8)
     mutator = VideoMutator.create(np.stack([still] * 3)[None])
-    recipes = lineage(mutator, depth, depth, count=8)
+    recipes = any_lineage(mutator, depth, depth, count=8)
     references, mutants = mutator.references(recipes), mutator.render(recipes).values
     assert (references == references[:, :1]).all() and (references[:, 0] != torch.tensor(still)).any()
     assert (mutants.int() - references.int()).abs().max() < 76
@@ -65,7 +65,7 @@ def test_every_row_keeps_its_features_rules(seed, depth):
     rows = np.stack(list(columns.values()), 1).astype(np.float32)
     rules = {"ZIP": "fixed", "age": ["increase-only", "integer"], 3: {"range": [0.2, 0.9], "step": 0.5}}
     mutator = TabularMutator.create(rows, context=Context(features=tuple(columns)), rules=rules)
-    recipes = lineage(mutator, seed, depth, count=200)
+    recipes = any_lineage(mutator, seed, depth, count=200)
     before, after = rows[recipes.origins], np.stack(rendered(mutator, recipes))
     moved = dict(zip(columns, (after - before).T, strict=True))
     assert not moved["zip"].any() and not moved["flag"].any() and not moved["code"].any()

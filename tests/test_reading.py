@@ -60,6 +60,11 @@ def test_image_modes(tmp_path, channels):
     assert len(block.items) == 9 and all(np.array_equal(item, [GREY] * channels) for item in block.items)
 
 
+def test_one_text_or_molecule_to_a_line(tmp_path):
+    (tmp_path / "a.smi").write_bytes(b"\xef\xbb\xbfCCO ethanol\r\n\r\nC#N\r\n")
+    assert read(tmp_path / "a.smi", "smiles").items == ["CCO", "C#N"]
+
+
 def test_transparency_shows_white(tmp_path):
     Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(tmp_path / "a.png")
     assert (read(tmp_path, "image").items[0] == 255).all()
@@ -126,7 +131,13 @@ def test_csv_dialects(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    "content", [",a,b c,label\n0,1.5,1200,1\n1,0.25,3,0\n", "Sales\n\nA;B c;Label\n1,5;1.200,0;1\n0,25;3;0\n"]
+    "content",
+    [
+        ",a,b c,label\n0,1.5,1200,1\n1,0.25,3,0\n",
+        "Sales\n\nA;B c;Label\n1,5;1.200,0;1\n0,25;3;0\n",
+        "a;b;label\n1,5;1.200;1\n0,25;3;0\n",
+        'Trips, May 2024\na,b,label\n1.5,"1,200",1\n0.25,3,0\n',
+    ],
 )
 def test_feature_tables(tmp_path, content):
     (tmp_path / "a.csv").write_text(content)
@@ -147,6 +158,8 @@ def test_feature_tables(tmp_path, content):
         ("image", b"path,label\ngone.png,1\n", "Line 2.*'gone.png'"),
         ("tabular", b'a,b\n"1,234",2\n', "column 'a'.*decimals or thousands"),
         ("tabular", b"a,b\n1,2\n3,n/a\n", "Line 3.*'n/a' in the column 'b'"),
+        ("tabular", b"a;b\n14.242;2\n", "column 'a'.*decimals or thousands"),
+        ("tabular", b"44;4031,5;1,5\n52;2943,5;2,5\n", "no header row"),
         ("tabular", b"1.5,2\n3,4\n", "no header row"),
     ],
 )

@@ -5,13 +5,15 @@ from contextlib import closing
 
 import msgspec
 import pytest
+import torch
 
 import fuzzer
+from abstraction import Abstraction, Trace
 from fuzzer.engine.head import Head
 from fuzzer.engine.worker import Worker
 from fuzzer.setup.resuming import reload_target
 from fuzzer.store import lock
-from fuzzer.store.campaign import Writer
+from fuzzer.store.campaign import Writer, read_campaign
 from fuzzer.store.database import Change, Database
 from fuzzer.store.records import Budget
 from tests.support import assert_consistent, contents, run
@@ -49,6 +51,11 @@ def test_the_head_drops_what_another_worker_found_first_and_passes_on_the_rest(p
     # Workers that heard nothing from each other would send nearly every find twice.
     assert 0.75 * sent < status.queue - status.seeds < sent
     assert_consistent(out)
+    with read_campaign(out) as campaign:
+        abstraction = Abstraction.from_bytes(campaign.profile())
+        paths = [Trace(torch.tensor(test.path.numpy()).long()[None]) for _, test in campaign.tests("queue")]
+    states = torch.cat([abstraction.chain.states_of(path) for path in paths]).unique()
+    assert status.coverage["bscov"] == pytest.approx(int((states >= 0).sum()) / status.abstraction.states)
 
 
 def test_the_map_grows_under_a_reader_in_another_process(tmp_path):

@@ -11,7 +11,7 @@ from rapidfuzz.distance import OSA
 from mutators import MutatorError
 from mutators.text import TextMutator
 from mutators.text.proposals import read_synonyms
-from tests.support import lineage, rendered
+from tests.support import any_lineage, lineage, rendered
 
 REVIEW = "It's  3.5 stars:\tThe Film was not really a beautiful story, "
 REVIEW += "and Acme Films never made seven good ones \U0001f600\r\n"
@@ -38,7 +38,7 @@ def test_every_mutant_is_its_original_with_a_few_stated_edits(synonyms, pieces, 
     text = "".join(word + space for word, space in pieces)
     assume("film" in text.split())
     mutator = TextMutator.create([text, "not 1"], synonyms=synonyms, protected=["acme films"], rate=0.2, delete="any")
-    recipes = lineage(mutator, depth, depth, count=16)
+    recipes = any_lineage(mutator, depth, depth, count=16)
     for origin, mutant, described in zip(
         recipes.origins, rendered(mutator, recipes), mutator.describe(recipes), strict=True
     ):

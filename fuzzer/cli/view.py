@@ -24,6 +24,7 @@ def summary(status: Status, rate: float | None = None) -> Table:
     coverage = (f"{name} {value:.1%}{'*' * (name in status.guide)}" for name, value in status.coverage.items())
     left_out = f" ({status.seeds_left_out:,} more left out)" if status.seeds_left_out else ""
     natural = f"; {status.natural_faults:,} need no chosen pixels" if status.natural_faults < status.faults else ""
+    natural += f"; in {status.error_faults:,} the model raises or gives NaN" if status.error_faults else ""
     devices = [worker.device.partition(":")[0] for worker in status.workers]
     rows = {
         "Executions": f"{status.executions:,} in {_clock(status.seconds)}, {_rate(rate or status.rate)} a second",
@@ -43,7 +44,8 @@ def checked(check: "Check") -> Table:
     reading = "".join(f", {name.replace('_', ' ')} {value}" for name, value in check.reading.items())
     names = [name.partition(",")[0] for name in check.classes or ()]
     failures = {
-        "classes": "another class wins" + (f" ({', '.join(names[:5])}{', ...' * (len(names) > 5)})" if names else ""),
+        "classes": f"another of its {max(check.outputs or 0, 2)} classes wins"
+        + (f" ({', '.join(names[:5])}{', ...' * (len(names) > 5)})" if names else ""),
         "numbers": f"the output moves by more than {check.tolerance or 0:.4g}",
         "transcripts": f"the word error rate is above {check.tolerance or 0:g}",
     }

@@ -12,6 +12,7 @@ from fuzzer.project import Project
 from fuzzer.setup.profiling import try_profiling
 from fuzzer.setup.subject import load_subject
 from fuzzer.store.records import Batching
+from mutators import Batch
 
 # A few seconds on a CPU.
 _MOST_WORK = 2e11
@@ -21,7 +22,7 @@ class TraceableLayer(Struct):
     name: str
     type: str
     steps: int
-    """For the shortest seed."""
+    """For a fairly short seed."""
     width: int
 
 
@@ -36,6 +37,8 @@ class Check(Struct, kw_only=True):
     reading: dict[str, Any]
     """How files are decoded: whichever of channels, size and sample_rate apply."""
     oracle: str
+    outputs: int | None
+    """How many scores or numbers the model gives for an input."""
     tolerance: float | None
     classes: list[str] | None
     layer: str
@@ -51,6 +54,7 @@ def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | No
         subject = load_subject(Project(*read_config(config, set or {})), _MOST_WORK)
         try_profiling(subject)
     resolved, mutator = subject.project.config, subject.mutator
+    outputs = subject.target.outputs(Batch.of(mutator.originals[:1], subject.target.device))
     return Check(
         kind=resolved.kind,
         device=str(subject.target.device),
@@ -60,6 +64,7 @@ def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | No
         labelled=subject.is_labelled,
         reading=resolved.model_dump(include={"channels", "size", "sample_rate"}, exclude_none=True),
         oracle=str(resolved.oracle),
+        outputs=None if isinstance(outputs, list) else outputs.shape[1],
         tolerance=resolved.tolerance,
         classes=resolved.classes,
         layer=subject.target.layer.name,

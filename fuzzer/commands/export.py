@@ -17,6 +17,8 @@ from fuzzer.store.campaign import Reader, read_campaign
 from fuzzer.store.records import Manifest, Test, unpack
 
 _Tests = list[tuple[int, Test]]
+_OWN_COLUMNS = {"seed", "label", "predicted", "label_name", "predicted_name", "id", "recipe", "distance"}
+_OWN_COLUMNS |= {"coverage_delta", "original_predicted", "original", "error"}
 
 
 class Export(msgspec.Struct):
@@ -31,6 +33,10 @@ def export(campaign: str | Path, out: str | Path, *, queue: bool = False) -> Exp
     """
     path = Path(out)
     is_archive = path.suffix.lower() == ".npz"
+    if path.suffix.lower() in (".csv", ".json", ".jsonl", ".npy", ".zip"):
+        raise UserError(
+            f"Cannot write {path.suffix} files. Export to NAME.npz, or to a folder, which gets an index.csv."
+        )
     if path.exists() and (is_archive or not path.is_dir() or any(path.iterdir())):
         raise UserError(f"{path} already exists. Remove it, or export to another name.")
     with read_campaign(Path(campaign)) as reader, _appearing_whole(path) as partial:
@@ -84,7 +90,12 @@ def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
     manifest = reader.manifest()
     medium, classes = MEDIA[manifest.form.medium], manifest.config["classes"]
     names = ["label_name", "predicted_name"] if classes else []
-    inputs = [medium.column] if medium.column else list(manifest.form.features)
+    # A feature must not be overwritten by the index's own column of the same name.
+    features = tuple(f"x.{name}" if name in _OWN_COLUMNS else name for name in manifest.form.features)
+    form, inputs = (
+        msgspec.structs.replace(manifest.form, features=features),
+        [medium.column] if medium.column else features,
+    )
     answers = [test.predicted for _, test in islice(reader.tests("queue"), len(manifest.seeds))]
     folder.mkdir()
     with (
@@ -97,7 +108,7 @@ def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
         for number, test in tests:
             row = _columns(manifest, test)
             stem = folder / f"seed{row['seed']:04}-{number:06}"
-            row = medium.write(unpack(reader.input(number)), stem, manifest.form) | row
+            row = medium.write(unpack(reader.input(number)), stem, form) | row
             for name in names:
                 index = row[name.removesuffix("_name")]
                 row[name] = classes[index] if isinstance(index, int) else None

@@ -92,7 +92,8 @@ def init(
     ]
     if "header" in guessed:
         columns = f"the CSV file has {', '.join(map(repr, guessed['header'][:8]))}"
-        lines.append(_line("columns", guessed["columns"], {"label": guessed["header"][-1]}, columns))
+        others = [name for name in guessed["header"] if name and name.casefold() != guessed["input"]] or ["label"]
+        lines.append(_line("columns", guessed["columns"], {"label": others[-1]}, columns))
     lines += [
         _line("classes", None, ["first", "second"], "label names in the order of the outputs; default: sorted"),
         _line("layer", None, "encoder.rnn", "what to trace; 'check' lists the choices"),

@@ -1,6 +1,7 @@
 """Inputs that are a file each."""
 
 import hashlib
+import logging
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from fuzzer.data.media import Medium
 from fuzzer.data.source import Block, Source, in_groups, reading
 from fuzzer.errors import UserError
 
+_log = logging.getLogger("tracefuzz")
 _ADVICE = "Repair the file, or remove it."
 
 
@@ -57,7 +59,11 @@ def visible_files(folder: Path) -> Iterator[Path]:
 
 def open_folder(folder: Path, medium: Medium) -> FileSource:
     """Files in a subfolder have its name as their label."""
-    files = [path for path in visible_files(folder) if path.suffix.lower() in medium.suffixes]
+    visible = list(visible_files(folder))
+    files = [path for path in visible if path.suffix.lower() in medium.suffixes]
+    if 0 < len(files) < len(visible):
+        others = sorted({path.suffix.lower() or path.name for path in visible} - set(medium.suffixes))
+        _log.warning(f"Passing over {len(visible) - len(files)} of the files in {folder}: {', '.join(others[:5])}.")
     if not files:
         wanted = f"{', '.join(medium.suffixes)} files" if medium.suffixes else "inputs"
         raise UserError(f"{folder} holds no {wanted}. Check the path and 'kind', or name a CSV or .npz file.")

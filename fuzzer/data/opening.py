@@ -6,7 +6,9 @@ from fuzzer.data import sheet
 from fuzzer.data.arrays import ArraySource
 from fuzzer.data.datasets import DatasetSource
 from fuzzer.data.files import Entry, FileSource, open_folder
+from fuzzer.data.lines import LineSource
 from fuzzer.data.media import Medium
+from fuzzer.data.media.text import TextMedium
 from fuzzer.data.source import Source
 from fuzzer.data.tables import open_table
 from fuzzer.errors import UserError
@@ -32,6 +34,8 @@ def open_source(project: Project, key: str, name: str, medium: Medium) -> Source
         return ArraySource(path, medium, project.config)
     if suffix in sheet.SUFFIXES:
         return open_table(path, medium, project.config, needs_labels=key == "seeds")
-    if suffix in medium.suffixes and medium.column == "path":
+    if suffix in medium.suffixes:
+        if isinstance(medium, TextMedium):
+            return LineSource(path, medium)
         return FileSource(str(path), medium, [Entry(path, path.name, None)])
     raise UserError(f"'{key}' names {path}. It must be a folder, an .npz, .npy or CSV file, or file.py:function.")

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from fuzzer.data.numbers import parse_numbers
+from fuzzer.data.numbers import evident_mark, parse_numbers
 from fuzzer.errors import UserError
 
 SUFFIXES = (".csv", ".tsv")
@@ -24,17 +24,16 @@ class Row(NamedTuple):
 class Sheet:
     """Finds the header row and the delimiter, and then streams the rows below."""
 
-    def __init__(self, path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> None:
-        """`is_header` gets a row's cells in lower case; `wanted` says what it looks for."""
+    def __init__(self, path: Path, is_header: Callable[[list[str], list[str]], bool], wanted: str) -> None:
+        """`is_header` gets a row's cells in lower case, and those of the next; `wanted` says what it looks for."""
         self.path = path
         csv.field_size_limit(_LONGEST_CELL)
         with self._open() as file:
             lines = list(islice(file, _MOST_TITLE_LINES))
         for skipped, line in enumerate(lines):
-            splits = {
-                mark: [cell.strip() for cell in next(csv.reader([line], delimiter=mark), [])] for mark in _DELIMITERS
-            }
-            fitting = [mark for mark, cells in splits.items() if is_header([cell.casefold() for cell in cells])]
+            below = next((later for later in lines[skipped + 1 :] if later.strip(f" \r\n{_DELIMITERS}")), "")
+            splits = {mark: _cells(line, mark) for mark in _DELIMITERS}
+            fitting = [mark for mark in _DELIMITERS if is_header(_cells(line.casefold(), mark), _cells(below, mark))]
             if fitting:
                 self.delimiter = max(fitting, key=lambda mark: len(splits[mark]))
                 self.header, self._skipped = splits[self.delimiter], skipped + 1
@@ -70,9 +69,16 @@ class Sheet:
 
     def numbers(self, rows: list[Row], column: int) -> list[float | None] | None:
         """A column's values, with None for blank cells; None if it is not all numbers."""
+
+        def usual_mark(doubtful: str) -> str | None:
+            """The rest of the file's. Failing that, semicolons go with decimal commas, and commas with points."""
+            expected = "," if self.delimiter == ";" else "."
+            evident = evident_mark(cell for row in rows for cell in row.cells)
+            return evident or (expected if expected in doubtful else None)
+
         filled = [row.cells[column] for row in rows if row.cells[column].strip()]
         try:
-            values = parse_numbers(filled, prefer_comma=self.delimiter == ";")
+            values = parse_numbers(filled, usual_mark)
         except ValueError as error:
             raise UserError(f"In the column {self.header[column]!r} of {self.path}, {error}.") from error
         remaining = iter(values or ())
@@ -87,3 +93,7 @@ class Sheet:
             raise UserError(f"{self.path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
         except OSError as error:
             raise UserError(f"Cannot read {self.path}: {error.strerror}.") from error
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]

@@ -9,7 +9,7 @@ import numpy as np
 from fuzzer.config import Config, suggestion
 from fuzzer.data.files import Entry, FileSource
 from fuzzer.data.media import Medium
-from fuzzer.data.numbers import parse_numbers
+from fuzzer.data.numbers import is_number
 from fuzzer.data.sheet import Row, Sheet
 from fuzzer.data.source import Block, Source, in_groups
 from fuzzer.errors import UserError
@@ -22,7 +22,7 @@ def open_table(path: Path, medium: Medium, config: Config, needs_labels: bool) -
     if medium.column is None or name is None:
         sheet = Sheet(path, is_feature_header, "the features' names")
     else:
-        sheet = Sheet(path, lambda cells: name.strip().casefold() in cells, f"a column {name!r}")
+        sheet = Sheet(path, lambda cells, _: name.strip().casefold() in cells, f"a column {name!r}")
     labels = sheet.column(config.columns.label or "label")
     if labels is None and config.columns.label and needs_labels:
         raise UserError(
@@ -41,12 +41,12 @@ def open_table(path: Path, medium: Medium, config: Config, needs_labels: bool) -
     return FileSource(str(path), medium, [_entry(path, row, row.cells[inputs], label) for row, label in entries])
 
 
-def is_feature_header(cells: list[str]) -> bool:
-    """Several names; a title fills one cell, and a row of data has numbers."""
+def is_feature_header(cells: list[str], below: list[str]) -> bool:
+    """Names above numbers, as many as there are of those. A title has other names below it."""
     names = [cell for cell in cells if cell]
     numbered = names[:2] == ["0", "1"] and names[:-1] == [str(place) for place in range(len(names) - 1)]
-    is_full = len(names) >= max(len(cells) - 1, 2)
-    return is_full and (numbered or not any(parse_numbers([name], prefer_comma=True) for name in names))
+    is_full = len(names) >= max(sum(map(bool, below)) - 1, 2) and not any(";" in name for name in names)
+    return is_full and any(map(is_number, below)) and (numbered or not any(map(is_number, names)))
 
 
 def _entry(sheet: Path, row: Row, cell: str, label: Any) -> Entry:
@@ -106,7 +106,7 @@ class _Features(_Rows):
         for place in self._columns:
             values = self._sheet.numbers(rows, place)
             if values is None or None in values:
-                row = next((row for row in rows if not parse_numbers([row.cells[place]], True)), rows[0])
+                row = next((row for row in rows if not is_number(row.cells[place])), rows[0])
                 raise UserError(
                     f"Line {row.line} of {self.name} has {row.cells[place]!r} in the column "
                     f"{self._sheet.header[place]!r}, and features must be numbers, all written alike. Correct it, "

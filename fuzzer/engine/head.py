@@ -142,7 +142,7 @@ class Head:
                 self._store(finding, result.worker, changes)
         for lead in result.leads:
             changes.set_lead(lead)
-        status.natural_faults = self._ledger.natural_faults
+        status.natural_faults, status.error_faults = self._ledger.natural_faults, self._ledger.error_faults
         status.coverage = self._ledger.coverage()
         status.faults, status.seeds_broken = self._ledger.faults, self._ledger.seeds_broken
         last = self._last_point

@@ -42,8 +42,10 @@ class _Kept(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, manifest: Manifest) -> None:
-        self._weights: dict[str, list[float]] = {name: w.numpy().tolist() for name, w in manifest.weights.items()}
+    def __init__(self, manifest: Manifest, guides_only: bool = False) -> None:
+        """A worker follows the guides only. The head may refuse its tests, and then lacks their other features."""
+        names = manifest.config["guide"] if guides_only else manifest.weights
+        self._weights: dict[str, list[float]] = {name: manifest.weights[name].numpy().tolist() for name in names}
         self._totals = {name: math.fsum(weights) for name, weights in self._weights.items()}
         self._reached = dict.fromkeys(self._weights, 0.0)
         self._covered: dict[str, set[int]] = {name: set() for name in self._weights}
@@ -53,6 +55,7 @@ class Ledger:
         self._smallest: dict[Fault, list[_Kept]] = {}
         self._digests: set[tuple[int, bytes]] = set()
         self._broken: set[int] = set()
+        self._errors: set[Fault] = set()
         self._natural: set[Fault] = set()
 
     @property
@@ -62,6 +65,10 @@ class Ledger:
     @property
     def natural_faults(self) -> int:
         return len(self._natural)
+
+    @property
+    def error_faults(self) -> int:
+        return len(self._errors)
 
     @property
     def seeds_broken(self) -> int:
@@ -80,23 +87,22 @@ class Ledger:
 
     def admits(self, test: Test) -> bool:
         """Whether to store the test. Cuts its delta down to what the queue still lacks, and marks a novel one."""
-        delta = {name: set(features) - self._covered[name] for name, features in test.delta.items()}
-        test.delta = {name: sorted(features) for name, features in delta.items() if features}
+        delta = {name: set(test.delta.get(name, ())) - covered for name, covered in self._covered.items()}
+        cut = test.delta | {name: sorted(features) for name, features in delta.items()}
+        test.delta = {name: features for name, features in cut.items() if features}
         if test.outcome is None:
-            return any(self._has_weight(name, delta.get(name, set())) for name in self._failed_at)
+            return any(self._has_weight(name, delta[name]) for name in self._failed_at)
         if (test.origin, test.digest) in self._digests:
             return False
-        test.is_novel = any(
-            self._has_weight(name, delta.get(name, set()) - known) for name, known in self._failed_at.items()
-        )
+        test.is_novel = any(self._has_weight(name, delta[name] - known) for name, known in self._failed_at.items())
         return test.is_novel or self.is_small_enough((test.origin, test.outcome), test.is_chosen, test.distance)
 
     def record(self, test: Test | Notice) -> bytes | None:
         """Takes note of a stored test. Returns the digest of a failure that is no longer among the smallest."""
         if test.outcome is None:
-            for name, features in test.delta.items():
-                fresh = set(features) - self._covered[name]
-                self._covered[name] |= fresh
+            for name, covered in self._covered.items():
+                fresh = set(test.delta.get(name, ())) - covered
+                covered |= fresh
                 self._reached[name] += sum(map(self._weights[name].__getitem__, fresh))
             return None
         for name, known in self._failed_at.items():
@@ -106,6 +112,8 @@ class Ledger:
         self._digests.add((test.origin, test.digest))
         self._broken.add(test.origin)
         kept = self._smallest.setdefault((test.origin, test.outcome), [])
+        if test.outcome < 0:
+            self._errors.add((test.origin, test.outcome))
         if not test.is_chosen:
             self._natural.add((test.origin, test.outcome))
         insort(kept, _Kept(test.is_chosen, test.distance, test.digest))

@@ -23,7 +23,7 @@ class Triage:
         self._examiner = examiner
         self._guide: list[str] = manifest.config["guide"]
         self._keeps_all = manifest.config["keep"] == "all"
-        self._ledger = Ledger(manifest)
+        self._ledger = Ledger(manifest, guides_only=True)
         weights = {name: examiner.criteria[name].weights for name in self._guide}
         self._uncovered, self._unfailed = Frontier(weights), Frontier(weights)
         self._device = examiner.mutator.device

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstraction import Abstraction
+from abstraction import Abstraction, Layer
 from fuzzer import parts
 from fuzzer.engine.examiner import Examiner
 from fuzzer.engine.ledger import Notice
@@ -40,7 +40,8 @@ class Worker:
         manifest, project, device = briefing.manifest, target.project, target.device
         originals = [unpack(value) for value in briefing.originals]
         example = Batch.of(originals[:1], device)
-        target.attach(example, project.config.layer)
+        target.place_lengths(example)
+        target.trace(Layer(**manifest.layer))
         self._pace = Pace.of(manifest.sizes, device.type, project.config.batch_size)
         self._mutator = parts.build_mutator(project, originals, device, manifest.material)
         labels = [seed.label for seed in manifest.seeds]
@@ -54,6 +55,14 @@ class Worker:
             abstraction,
             parts.build_criteria(project, abstraction),
         )
+        sizes = {name: (len(criterion.weights),) for name, criterion in self._examiner.criteria.items()}
+        if (self._mutator.revision, self._mutator.width) != manifest.recipe_layout or sizes != {
+            name: weights.shape for name, weights in manifest.weights.items()
+        }:
+            raise UserError(
+                "The mutator or a criterion has changed since the campaign started, so what is stored would be "
+                "misread. Put back the code that it started with, or start a new campaign."
+            )
         self._triage = Triage(manifest, self._examiner)
         self._seed = project.config.seed
         self._generator = torch.Generator(device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,27 +31,31 @@ class Call(NamedTuple):
     mask: Tensor | None
 
     @classmethod
-    def of(cls, prepared: Any, size: int, device: torch.device, dtype: torch.dtype) -> "Call":
-        """`prepared` is a tensor, tuple or dict, perhaps `Padded`."""
-        declared = None
+    def of(
+        cls, prepared: Any, names: list[str], device: torch.device, lengths_device: torch.device, dtype: torch.dtype
+    ) -> "Call":
+        """`prepared` is a tensor, tuple or dict, perhaps `Padded`. `names` are those of the model's parameters."""
+        lengths = None
         if isinstance(prepared, Padded):
-            prepared, declared = prepared.arguments, torch.as_tensor(prepared.lengths)
+            prepared, lengths = prepared.arguments, torch.as_tensor(prepared.lengths)
 
-        def is_lengths(value: Any) -> bool:
-            return isinstance(value, Tensor) and value.shape == (size,) and not value.is_floating_point()
-
-        def placed(value: Any) -> Any:
-            # Packing wants lengths on the CPU, so they stay where they were made.
-            if not isinstance(value, Tensor) or is_lengths(value):
+        def placed(name: str, value: Any) -> Any:
+            nonlocal lengths
+            if not isinstance(value, Tensor):
                 return value
-            return value.to(device, dtype if value.is_floating_point() else None)
+            if value.is_floating_point():
+                return value.to(device, dtype)
+            if value.ndim == 1 and "len" in str(name).lower():
+                lengths = value if lengths is None else lengths
+                return value.to(lengths_device)
+            return value.to(device)
 
         if isinstance(prepared, Mapping):
-            args, kwargs = (), {key: placed(value) for key, value in prepared.items()}
+            args, kwargs = (), {name: placed(name, value) for name, value in prepared.items()}
         else:
-            args, kwargs = tuple(map(placed, prepared if type(prepared) is tuple else (prepared,))), {}
-        lengths = next(filter(is_lengths, (declared, kwargs.get("lengths"), *args[1:])), None)
-        return cls(args, kwargs, lengths, kwargs.get("attention_mask"))
+            values = prepared if type(prepared) is tuple else (prepared,)
+            args, kwargs = tuple(map(placed, chain(names, repeat("")), values)), {}
+        return cls(args, kwargs, lengths, (dict(zip(names, args, strict=False)) | kwargs).get("attention_mask"))
 
     def shapes(self) -> tuple[torch.Size, ...]:
         return tuple(value.shape for value in (*self.args, *self.kwargs.values()) if isinstance(value, Tensor))
@@ -59,19 +64,22 @@ class Call(NamedTuple):
 def read_outputs(output: Any, size: int) -> Outputs:
     """The first thing in `output` that has one answer per input; `logits` come before the rest."""
     seen = []
-    for part in _parts(output):
-        if isinstance(part, list) and len(part) == size:
-            return part
-        if isinstance(part, Tensor):
+    # Tables first: beside them, a final state `[1, B, H]` would pass for the answer whenever B is 1.
+    for part in sorted(_parts(output), key=lambda part: isinstance(part, Tensor) and part.ndim > 2):
+        if isinstance(part, list):
+            if len(part) == size:
+                return part
+            seen.append(f"{len(part)} strings")
+        else:
             is_flat = part.shape[:1] == (size,) and sum(extent > 1 for extent in part.shape[1:]) <= 1
             # A model that squeezes its output drops the batch axis of a single input.
             if part.is_floating_point() and part.numel() and (is_flat or (size == 1 and part.ndim <= 1)):
                 return part.reshape(size, -1).to(torch.promote_types(part.dtype, torch.float32), copy=True)
             seen.append(f"{str(part.dtype).removeprefix('torch.')} {list(part.shape)}")
     raise UserError(
-        f"For {size} inputs the model gives {', '.join(seen) or type(output).__name__}, which cannot be judged. "
-        "Name a 'postprocess' function that turns it into float class scores [B, C], numbers [B], "
-        "or a list of transcripts."
+        f"For a batch of {size} the model gives {', '.join(seen) or type(output).__name__}, which cannot be judged. "
+        "Name or correct a 'postprocess' function, so that it gives float class scores [B, C], numbers [B], "
+        "or a list of B transcripts."
     )
 
 

@@ -84,11 +84,14 @@ class Runner:
         return Execution.concatenate(parts)
 
     def traces(self, batch: Batch) -> Iterator[Trace]:
-        """Whole traces, chunk by chunk and in any order. Inputs that the model raises on are left out."""
+        """Whole traces, chunk by chunk and in any order. Inputs that raise, or give NaN, are left out."""
         for rows in self._chunks(batch):
             for part in self._isolating(batch[rows], lambda chunk: _whole(*self.target.run(chunk))):
-                if not part.errors:
-                    yield part.summaries[0]
+                trace = part.summaries[0]
+                if not trace.states.sum().isfinite():
+                    trace = trace[(trace.states.isfinite().all(2) | ~trace.mask).all(1).nonzero()[:, 0]]
+                if len(trace) and not part.errors:
+                    yield trace
 
     def _chunks(self, batch: Batch) -> Iterator[slice | list[int]]:
         if self.chunk == 1 or (isinstance(batch.values, Tensor) and batch.lengths is None):

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -37,8 +37,10 @@ class Target:
         )
         floats = (weight.dtype for weight in self.model.parameters() if weight.is_floating_point())
         self._dtype = next(floats, torch.float32)
-        self._takes_lengths = _names_lengths(self._preprocess or _innermost(self.model).forward)
-        self._decodes_lengths = self._postprocess is not None and _names_lengths(self._postprocess)
+        self._parameters = _parameter_names(_innermost(self.model))
+        self._takes_lengths = "lengths" in _parameter_names(self._preprocess or _innermost(self.model))
+        self._decodes_lengths = self._postprocess is not None and "lengths" in _parameter_names(self._postprocess)
+        self._lengths_device = device
         self._is_running = False
         self._steps_by_length: dict[int, int] = {}
 
@@ -56,8 +58,19 @@ class Target:
         """Finds the traceable layers by running the first input of `example`, and traces the chosen one."""
         with self.running():
             layers = find_layers(self.model, lambda size: self._forward(self.prepare(example[[0] * size])))
-        self._tracer = Tracer(self.model, choose_layer(layers, layer))
+        self.trace(choose_layer(layers, layer))
         return layers
+
+    def trace(self, layer: Layer) -> None:
+        self._tracer = Tracer(self.model, layer)
+
+    def place_lengths(self, example: Batch) -> None:
+        """Packing wants lengths on the CPU, and masks want them on the GPU. Only trying tells which a model does."""
+        for device in dict.fromkeys((self.device, torch.device("cpu"))) if self.device.type != "cpu" else ():
+            self._lengths_device = device
+            with suppress(Exception):
+                self.outputs(example)
+                return
 
     @property
     def layer(self) -> Layer:
@@ -82,10 +95,10 @@ class Target:
     def prepare(self, batch: Batch) -> Call:
         inputs = batch.for_model()
         extras = self._lengths(batch) if self._takes_lengths else {}
-        if self._preprocess is not None:
-            call = Call.of(self._preprocess(inputs, **extras), len(batch), self.device, self._dtype)
-        else:
-            call = Call.of(inputs, len(batch), self.device, self._dtype)._replace(kwargs=extras)
+        prepared = inputs if self._preprocess is None else self._preprocess(inputs, **extras)
+        call = Call.of(prepared, self._parameters, self.device, self._lengths_device, self._dtype)
+        if self._preprocess is None and extras:
+            call = call._replace(kwargs=extras)
         return call if call.lengths is not None else call._replace(lengths=batch.lengths)
 
     def outputs(self, batch: Batch) -> Outputs:
@@ -112,7 +125,7 @@ class Target:
         return outputs.to(self.device) if isinstance(outputs, Tensor) else outputs
 
     def _lengths(self, batch: Batch) -> dict[str, Tensor]:
-        return {} if batch.lengths is None else {"lengths": batch.lengths.to(self.device, copy=True)}
+        return {} if batch.lengths is None else {"lengths": batch.lengths.to(self._lengths_device, copy=True)}
 
     def _without_padding(self, trace: Trace, call: Call, batch: Batch) -> Trace:
         steps = trace.states.shape[1]
@@ -172,9 +185,9 @@ def _innermost(model: nn.Module) -> nn.Module:
     return _innermost(inner) if isinstance(inner, nn.Module) else model
 
 
-def _names_lengths(function: Callable[..., Any]) -> bool:
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
     if isinstance(function, nn.Module):
         function = function.forward
     if isinstance(function, torch.ScriptMethod):
-        return any(argument.name == "lengths" for argument in function.schema.arguments)
-    return not inspect.isbuiltin(function) and "lengths" in inspect.signature(function).parameters
+        return [argument.name for argument in function.schema.arguments[1:]]
+    return [] if inspect.isbuiltin(function) else list(inspect.signature(function).parameters)

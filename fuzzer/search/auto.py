@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fuzzer.engine.pace import power_of_two
 from fuzzer.search.moves import Moves
 from fuzzer.search.pursuits import Pursuits
 from fuzzer.search.search import Arena, Evaluate, Search
@@ -12,8 +13,8 @@ from fuzzer.store.records import Lead
 from mutators import Recipes
 from mutators.recipes import integers, rows_where, weighted_choice
 
-# Climbing needs many rounds more than it needs large ones, so batches grow slowly beyond this.
-_QUICK_BATCH, _ROUNDS_PER_DOUBLING = 1024, 48
+# Climbing needs many rounds more than it needs large ones, so batches grow slowly beyond the workers' share of this.
+_QUICK_BATCH, _ROUNDS_PER_DOUBLING = 1024, 32
 # A pursuit gets no more mutants than this in one round; the rest of its share goes to exploring.
 _MOST_PER_PURSUIT = 32
 
@@ -45,10 +46,8 @@ class AutoSearch(Search):
         self._evaluated = 0
 
     def step(self, queue: Recipes, evaluate: Evaluate, size: int) -> None:
-        if size > _QUICK_BATCH:
-            size = min(
-                size, _QUICK_BATCH << max(self._evaluated // (_ROUNDS_PER_DOUBLING * _QUICK_BATCH), 1).bit_length() - 1
-            )
+        quick = max(_QUICK_BATCH // self.arena.share[1], _QUICK_BATCH // 4)
+        size = min(size, max(quick, power_of_two(self._evaluated / _ROUNDS_PER_DOUBLING)))
         self._evaluated += size
         places, parents, donors = [], [], []
         for pursuits, share, _ in self._climbs:

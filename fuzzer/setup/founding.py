@@ -1,6 +1,7 @@
 """Turns a subject and its abstraction into a stored campaign."""
 
 import logging
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -37,6 +38,8 @@ def found_campaign(folder: Path, subject: Subject, abstraction: Abstraction, bud
         weights={name: Array.of(criterion.weights.double().cpu().numpy()) for name, criterion in criteria.items()},
         states=len(abstraction.chain.cells),
         transitions=len(abstraction.chain.transitions),
+        layer=asdict(subject.target.layer),
+        recipe_layout=(subject.mutator.revision, subject.mutator.width),
         batching=subject.batching,
         sizes=subject.sizes,
     )

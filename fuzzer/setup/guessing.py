@@ -58,13 +58,18 @@ def guess_from_seeds(path: Path) -> dict[str, Any]:
         kind = _kind_of_files([Path(row.cells[table.column(name) or 0].strip()) for row in islice(table.rows(), 100)])
     label = next((label for label in _USUAL_LABELS if table.column(label) is not None), "label")
     columns = {"input": name} if role and name != role else {}
-    return {"kind": kind, "columns": columns | ({"label": label} if label != "label" else {}), "header": table.header}
+    return {
+        "kind": kind,
+        "columns": columns | ({"label": label} if label != "label" else {}),
+        "header": table.header,
+        "input": name,
+    }
 
 
 def _sheet(path: Path) -> sheet.Sheet:
     usual = {name for names in _USUAL_INPUTS.values() for name in names}
     try:
-        return sheet.Sheet(path, lambda cells: bool(usual & set(cells)), "an input column")
+        return sheet.Sheet(path, lambda cells, _: bool(usual & set(cells)), "an input column")
     except UserError:
         return sheet.Sheet(path, is_feature_header, "a column 'path', 'text' or 'smiles', or features' names")
 

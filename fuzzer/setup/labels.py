@@ -28,7 +28,7 @@ def resolve_labels(
         values = present if classes and set(map(str, present)) <= set(classes) else _as_numbers(present)
         oracle = config.oracle if config.oracle in ("classes", "numbers") else _oracle_for(values, width, classes)
         if oracle == "classes":
-            classes = classes or _model_classes(target, values) or _sorted_classes(values, more_labels, width)
+            classes = classes or _model_classes(target, values, width) or _sorted_classes(values, more_labels, width)
             values = _class_indices(values, classes, max(width, 2))
         elif any(isinstance(value, str) for value in values):
             raise UserError("The 'numbers' oracle needs labels that are numbers. Correct them, or leave them out.")
@@ -68,13 +68,13 @@ def _oracle_for(labels: list[Any], width: int, classes: list[str] | None) -> str
     return "classes" if width > 1 or (labels and set(labels) <= {0, 1}) else "numbers"
 
 
-def _model_classes(target: Target, labels: list[Any]) -> list[str] | None:
-    """A Hugging Face model's own names, if they cover the labels."""
+def _model_classes(target: Target, labels: list[Any], width: int) -> list[str] | None:
+    """A Hugging Face model's own names, if they cover the labels. A backbone has placeholders that do not fit."""
     named = (getattr(getattr(part, "config", None), "id2label", None) for part in target.model.modules())
     names = next((mapping for mapping in named if isinstance(mapping, dict)), {})
     classes = [str(names[key]) for key in sorted(names, key=int)]
     wanted = {label.casefold() for label in labels if isinstance(label, str)}
-    return classes if classes and wanted <= {name.casefold() for name in classes} else None
+    return classes if len(classes) == width > 1 and wanted <= {name.casefold() for name in classes} else None
 
 
 def _sorted_classes(labels: list[Any], more_labels: Callable[[], Iterable[Any]], width: int) -> list[str] | None:

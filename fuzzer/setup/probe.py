@@ -14,6 +14,12 @@ from mutators import Batch, Item, Items, Mutator
 from mutators.batch import batchable
 
 _MOST_SHAPES_TRIED = 4
+_HINTS = {
+    "image": ", or set 'size' or 'channels'",
+    "video": ", or set 'size' or 'frames'",
+    "audio": ". Lengths are passed only to a parameter named 'lengths'",
+    "tabular": ", or name the columns that are no features under 'columns.label' and 'columns.ignore'",
+}
 
 
 def read_acceptable_seeds(target: Target, source: Source) -> Block:
@@ -39,6 +45,7 @@ def _try_shapes(target: Target, items: Items) -> None:
     groups = sorted(batchable(items), key=len, reverse=True)
     for rows in groups[:_MOST_SHAPES_TRIED]:
         # One seed that makes the model raise is only left out; the model is at fault if several do.
+        target.place_lengths(Batch.of([items[rows[0]]], target.device))
         refusals = (_refusal(target, Batch.of([items[row]], target.device)) for row in rows[:3])
         if (first := next(refusals)) and all(refusals):
             raise first
@@ -54,6 +61,7 @@ def _refusal(target: Target, batch: Batch) -> UserError | None:
         shape = (
             f"float32 {['B', *given.shape[1:]]}".replace("'", "") if isinstance(given, Tensor) else "a list of strings"
         )
+        kind = target.project.config.kind
         if target.has_preprocess:
             return UserError(
                 f"The model, or its pre- or postprocessing, fails on the seeds: {explain(error)}. "
@@ -61,16 +69,16 @@ def _refusal(target: Target, batch: Batch) -> UserError | None:
             )
         return UserError(
             f"The model does not take the seeds, which it is given as {shape}: {explain(error)}. "
-            "Name a 'preprocess' function that turns them into the model's own arguments, or check 'seeds'."
+            f"Name a 'preprocess' function that turns them into the model's own arguments{_HINTS.get(kind, '')}."
         )
     return None
 
 
 def typical_seeds(target: Target, items: Items) -> list[Item]:
-    """A few seeds that the model takes and that can share a batch: short ones first, as they are quickest."""
+    """A few seeds that the model takes and that can share a batch: a fairly short one first, then the shortest."""
     largest = max(batchable(items), key=len)
     rows = sorted(largest, key=lambda row: len(items[row]))
-    picks = dict.fromkeys(rows[int(quantile * len(rows))] for quantile in (0.0, 0.1, 0.25))
+    picks = dict.fromkeys(rows[int(quantile * len(rows))] for quantile in (0.33, 0.0, 0.1))
     working = [items[row] for row in picks if not _refusal(target, Batch.of([items[row]], target.device))]
     return working or [next(item for item in items if not _refusal(target, Batch.of([item], target.device)))]
 
@@ -107,16 +115,27 @@ def measure(target: Target, items: Items, fallback: Item) -> Sizes:
     return Sizes(max(input_bytes, 1), 4 * steps * width, max(target.weights_per_step * steps, 1))
 
 
+def _trial_mutants(mutator: Mutator) -> tuple[list[Item], list[Item]]:
+    """A few mutants of the shortest seed that keep its length, and the shortest and longest that do not."""
+    shortest = min(range(len(mutator.originals)), key=lambda origin: len(mutator.originals[origin]))
+    recipes = mutator.unchanged(torch.full((32,), shortest, device=mutator.device))
+    recipes = mutator.mutate(recipes, torch.Generator(mutator.device).manual_seed(0))
+    mutants = [item for rows in mutator.groups(recipes) for item in mutator.render(recipes[rows]).items()]
+    alike = [item for item in mutants if len(item) == len(mutator.originals[shortest])]
+    resized = sorted((item for item in mutants if len(item) != len(mutator.originals[shortest])), key=len)
+    return alike[:3], resized[:: max(len(resized) - 1, 1)]
+
+
+def takes_one_size_only(target: Target, mutator: Mutator) -> bool:
+    if not mutator.for_fixed_size() or len(set(map(len, mutator.originals))) > 1:
+        return False
+    return any(_refusal(target, Batch.of([item], target.device)) for item in _trial_mutants(mutator)[1])
+
+
 def choose_batching(target: Target, typical: list[Item], mutator: Mutator) -> Batching:
     """The widest batching under which each input's output and trace are what they are when it runs alone."""
     # Seeds may all have one length, and their mutants not.
-    shortest = min(range(len(mutator.originals)), key=lambda origin: len(mutator.originals[origin]))
-    recipes = mutator.unchanged(torch.full((32,), shortest, device=target.device))
-    recipes = mutator.mutate(recipes, torch.Generator(target.device).manual_seed(0))
-    mutants = [item for rows in mutator.groups(recipes) for item in mutator.render(recipes[rows]).items()]
-    # Two of other lengths, and a few that can share a batch without padding.
-    alike = [item for item in mutants if len(item) == len(mutator.originals[shortest])]
-    others = [min(mutants, key=len), max(mutants, key=len), *alike[:3]]
+    others = [item for items in _trial_mutants(mutator) for item in items]
     example = Batch.of(typical, target.device)
     inputs = [item for item in (*typical, *others) if not _refusal(target, Batch.of([item], target.device))]
     inputs = [inputs[row] for row in batchable(inputs)[0]]
@@ -126,9 +145,16 @@ def choose_batching(target: Target, typical: list[Item], mutator: Mutator) -> Ba
         return Runner(target, example, batching, len(batch)).run(batch, [lambda trace: trace])
 
     alone = run("alone")
-    # A runner would hide that padding is refused, by halving each chunk until it needs none.
-    batchings: tuple[Batching, ...] = ("equal",) if _refusal(target, batch) else ("padded", "equal")
-    return next((each for each in batchings if agree(alone, run(each), target.rounding)), "alone")
+    # Without the runner, which would hide a refusal by halving the batch, and a wrong order by sorting it.
+    # A model may insist on the longest input first; if it takes another order, it must get that right too.
+    rows = list(range(len(batch)))
+    shuffled = rows[1::2] + rows[::2]
+    order = rows if _refusal(target, batch[shuffled]) else shuffled
+    if order is shuffled or not _refusal(target, batch):
+        outputs, trace = target.run(batch[order])
+        if agree(alone[torch.tensor(order, device=target.device)], Execution(outputs, [trace]), target.rounding):
+            return "padded"
+    return "equal" if agree(alone, run("equal"), target.rounding) else "alone"
 
 
 def agree(one: Execution, other: Execution, tolerance: float) -> bool:

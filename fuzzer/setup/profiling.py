@@ -71,9 +71,10 @@ def _traces(subject: Subject, batch: Batch) -> Iterator[Trace]:
         is_refused = False
         yield trace
     if is_refused and len(batch) > 1 and "train" in subject.sources:
+        reason = subject.runner.run(batch[:1], []).errors.get(0, "its states are not finite")
         raise UserError(
             f"The model takes the seeds but not the inputs in {subject.sources['train'].name}: "
-            f"{subject.runner.run(batch[:1], []).errors.get(0)}. Give 'train' in the same form as 'seeds'."
+            f"{reason}. Give 'train' in the same form as 'seeds'."
         )
 
 

@@ -94,6 +94,10 @@ def load_subject(project: Project, most_work: float = math.inf) -> Subject:
         sizes = probe.measure(target, given.items, typical[0])
         context = _context(target.project, sources)
         mutator = parts.build_mutator(target.project, given.items, target.device, context)
+        if probe.takes_one_size_only(target, mutator):
+            _log.warning("The model takes inputs of one length only, so mutants keep their original's.")
+            target.project = target.project.changed(mutation=mutator.for_fixed_size() | project.config.mutation)
+            mutator = parts.build_mutator(target.project, given.items, target.device, context)
         batching = probe.choose_batching(target, typical, mutator)
         runner = Runner(target, example, batching, Pace.of(sizes, target.device.type, project.config.batch_size).chunk)
         tried = range(0, len(given.items), max(math.ceil(len(given.items) * sizes.work / most_work), 1))
@@ -160,7 +164,8 @@ def _usable_seeds(
         raise UserError(
             f"The model gets all {len(labels)} seeds wrong, so there is nothing to start from: for the first, it "
             f"answers {oracle.answers(execution.outputs)[0]!r} and the label is {labels[0]!r}. Check that the weights "
-            "are loaded, that 'preprocess' is what training used, and that the labels are numbered as the outputs are."
+            "are loaded, that 'preprocess' is what training used, and that the labels, or 'classes', are in the "
+            "order of the outputs. Subfolders' names count as labels."
         )
     if len(usable) < len(labels):
         detail = f" On {broken} of them it raises, or its output is not finite." if broken else ""

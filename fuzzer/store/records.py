@@ -130,6 +130,10 @@ class Manifest(Struct, kw_only=True):
     """Each criterion's feature weights."""
     states: int
     transitions: int
+    layer: dict[str, Any]
+    """The traced layer, so that every worker traces the one that was profiled."""
+    recipe_layout: tuple[int, int]
+    """The mutator's revision and width, which give stored recipes their meaning."""
     batching: Batching
     sizes: Sizes
 
@@ -157,6 +161,7 @@ class Figures(Struct, kw_only=True):
     stored: int = 0
     faults: int = 0
     natural_faults: int = 0
+    error_faults: int = 0
     coverage: dict[str, float] = {}
 
 

@@ -156,7 +156,7 @@ class ImageMutator(Mutator):
         return self.apply(recipes, operators, generator, "push")
 
     def borrow(self, recipes: Recipes, donors: Recipes, generator: torch.Generator) -> Recipes:
-        """Either the donor's transforms, or some of its pixels: what misleads a model on one image often does on others."""
+        """The donor's transforms, or some of its pixels: what misleads on one image often does on others."""
         parameters, given = recipes.parameters.clone(), donors.parameters
         is_used = given[:, SLOTS : SLOTS + self._slots].sign()
         share = uniform(generator, len(recipes), 1) * is_used.amax(1, keepdim=True)

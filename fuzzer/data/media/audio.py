@@ -1,5 +1,6 @@
 """Sound, held as 16-bit mono samples at one rate."""
 
+import logging
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from fuzzer.data.source import Source
     from mutators import Items
 
+_log = logging.getLogger("tracefuzz")
 _FULL_SCALE = 32768
 _MOST_CHANNELS = 8
 
@@ -49,6 +51,11 @@ class AudioMedium(Medium):
 
     def readings(self, items: "Items", source: "Source", config: "Config") -> list[dict[str, Any]]:
         rates = [soundfile.info(file).samplerate for file in islice(source.files(), 10_000)]
+        if config.sample_rate is None and len(set(rates)) > 1:
+            _log.warning(
+                f"The files have the sample rates {sorted(set(rates))}, and are resampled to {commonest(rates)}. "
+                "If the model was trained at another, set 'sample_rate'."
+            )
         return [{"sample_rate": config.sample_rate or source.form.sample_rate or commonest(rates or [None])}]
 
     def to_arrays(self, items: Sequence[Any], form: Form) -> dict[str, NDArray[Any]]:
@@ -71,6 +78,8 @@ def _conformed(wave: NDArray[Any], rate: int | None, wanted: int | None) -> NDAr
         wave = soxr.resample(wave, rate, wanted)
     if not len(wave) or not np.isfinite(wave).all():
         raise ValueError("it is empty, or has samples that are not numbers")
-    # A float file may pass full scale. Turning it down keeps it undistorted.
+    if np.abs(wave).max() > 2:
+        raise ValueError(f"its samples reach {np.abs(wave).max():g}. Floats must be in -1..1")
+    # A float file may pass full scale a little. Turning it down keeps it undistorted.
     wave = wave / max(float(np.abs(wave).max()), 1.0)
     return np.rint(wave * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1).astype(np.int16)
