@@ -86,6 +86,7 @@ class Config(Limits):
     tolerance: Annotated[float, Field(ge=0)] | None = None
     keep: PositiveInt | Literal["all"] = 3
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    scouting: bool = True
     batch_size: PositiveInt | None = None
 
 

@@ -43,7 +43,7 @@ def test_workers_divide_the_originals_and_still_find_as_much(mnist, tmp_path, ou
     with closing(Head(out)) as head:
         head.extend(Budget(executions=40_000))
         target = reload_target(out, {})
-        workers = [Worker(head.briefing(str(mnist.parent)), target) for _ in range(4)]
+        workers = [Worker(head.briefing(str(mnist.parent)), target, must_repeat=True) for _ in range(4)]
         head.begin([worker.status() for worker in workers], None)
         while jobs := [job for job in map(head.assign, range(4)) if job]:
             for result in [workers[job.worker].run(job) for job in jobs]:

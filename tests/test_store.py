@@ -25,7 +25,7 @@ def pair(toy, out):
     run(toy, out, 1)
     with closing(Head(out)) as head:
         head.extend(Budget(executions=5000))
-        workers = [Worker(head.briefing(str(toy.parent)), reload_target(out, {})) for _ in range(2)]
+        workers = [Worker(head.briefing(str(toy.parent)), reload_target(out, {}), must_repeat=True) for _ in range(2)]
         head.begin([worker.status() for worker in workers], None)
         yield head, workers
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from torch import Tensor
 
-from abstraction import Abstraction, Criterion
+from abstraction import Abstraction, Criterion, Trace
 from fuzzer.engine.messages import Finding
 from fuzzer.model.runner import Execution, Runner
 from fuzzer.oracles import Oracle, Verdict
@@ -34,13 +34,16 @@ class Examiner:
     def judge(self, execution: Execution, recipes: Recipes) -> Verdict:
         return self.oracle.verdict(execution.outputs, recipes.origins, list(execution.errors))
 
+    def path(self, execution: Execution) -> Trace:
+        return self._abstraction.locate(execution.summaries[0])
+
     def features(self, execution: Execution, names: Iterable[str]) -> dict[str, Tensor]:
         return {name: self.criteria[name].features(execution.summaries[self._summary_of[name]]) for name in names}
 
     def write_up(self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict) -> list[Finding]:
         """One finding a row. Its delta still lists every feature reached; the ledger cuts it down."""
         features = {name: rows.tolist() for name, rows in self.features(execution, self.criteria).items()}
-        path = self._abstraction.locate(execution.summaries[0])
+        path = self.path(execution)
         cells, steps = path.states.int().cpu().numpy(), path.steps.tolist()
         outputs = execution.outputs if isinstance(execution.outputs, list) else execution.outputs.cpu().numpy()
         answers, descriptions = self.oracle.answers(execution.outputs), self.mutator.describe(recipes)

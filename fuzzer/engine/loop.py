@@ -62,7 +62,7 @@ class _OneProcess:
         return getattr(self._head, method)(*args)
 
     def start_workers(self, root: str) -> list[WorkerStatus]:
-        self._worker = Worker(self._head.briefing(root), self._target)
+        self._worker = Worker(self._head.briefing(root), self._target, must_repeat=True)
         return [self._worker.status()]
 
     def submit(self, job: Job) -> None:

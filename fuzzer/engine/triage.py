@@ -41,15 +41,19 @@ class Triage:
             self._note(notice)
         self._enqueue([notice for notice in notices if notice.outcome is None])
 
+    def shortlist(self, recipes: Recipes, execution: Execution, verdict: Verdict) -> tuple[list[int], list[int]]:
+        """The rows that may join the queue, and the failures that may be stored."""
+        features = self._examiner.features(execution, self._guide)
+        failed = rows_where(verdict.failed)
+        passes = self._uncovered.pioneers(features, rows_where(verdict.margin >= 0))
+        return passes, sorted({*self._unfailed.pioneers(features, failed), *self._smallest(recipes, verdict, failed)})
+
     def sift(self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict, result: Result) -> Tensor:
         """Adds a batch's counts and findings to `result`. Returns which rows joined the queue."""
         examiner = self._examiner
-        features = examiner.features(execution, self._guide)
-        failed = rows_where(verdict.failed)
-        passes = self._uncovered.pioneers(features, rows_where(verdict.margin >= 0))
-        suspects = sorted({*self._unfailed.pioneers(features, failed), *self._smallest(recipes, verdict, failed)})
+        passes, suspects = self.shortlist(recipes, execution, verdict)
         result.executions += len(recipes)
-        result.failures += len(failed)
+        result.failures += int(verdict.failed.sum())
         queued = torch.zeros_like(verdict.failed)
         if not passes and not suspects:
             return queued

@@ -4,6 +4,7 @@ import os
 import platform
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,6 +17,7 @@ from fuzzer.engine.examiner import Examiner
 from fuzzer.engine.ledger import Notice
 from fuzzer.engine.messages import Briefing, Job, Result
 from fuzzer.engine.pace import Pace
+from fuzzer.engine.scout import Scout
 from fuzzer.engine.triage import Triage
 from fuzzer.errors import UserError
 from fuzzer.model.calling import stacked_outputs
@@ -36,7 +38,7 @@ class _BudgetSpent(Exception):
 
 class Worker:
     @torch.inference_mode()
-    def __init__(self, briefing: Briefing, target: Target) -> None:
+    def __init__(self, briefing: Briefing, target: Target, must_repeat: bool = False) -> None:
         manifest, project, device = briefing.manifest, target.project, target.device
         originals = [unpack(value) for value in briefing.originals]
         example = Batch.of(originals[:1], device)
@@ -64,6 +66,8 @@ class Worker:
                 "misread. Put back the code that it started with, or start a new campaign."
             )
         self._triage = Triage(manifest, self._examiner)
+        self._scout = Scout(self._examiner)
+        self._is_scouting, self._must_repeat = project.config.scouting, must_repeat
         self._seed = project.config.seed
         self._generator = torch.Generator(device)
         litter = _LITTER if manifest.batching == "equal" else self._mutator.litter
@@ -129,8 +133,34 @@ class Worker:
     def _run_piece(self, recipes: Recipes, rows: Tensor) -> Evaluation:
         started = time.perf_counter()
         batch = self._mutator.render(recipes)
+        # Scouting is decided by the clock, so it has no place in a run that must repeat.
+        may_scout = self._is_scouting and not (self._must_repeat and self._job.deadline is None)
+        is_rough = may_scout and self._scout.wants_turn()
+        execution, verdict, queued = (self._run_roughly if is_rough else self._run_exactly)(recipes, batch)
+        seconds = time.perf_counter() - started
+        self._seconds_each = seconds / len(recipes)
+        self._scout.clock(is_rough, seconds, len(recipes))
+        if may_scout:
+            self._scout.calibrate(recipes, batch, execution, verdict)
+        return Evaluation(rows, execution.outputs, verdict, queued)
+
+    def _run_exactly(self, recipes: Recipes, batch: Batch) -> tuple[Execution, Verdict, Tensor]:
         execution = self._examiner.run(batch)
         verdict = self._examiner.judge(execution, recipes)
-        queued = self._triage.sift(recipes, batch, execution, verdict, self._result)
-        self._seconds_each = (time.perf_counter() - started) / len(recipes)
-        return Evaluation(rows, execution.outputs, verdict, queued)
+        return execution, verdict, self._triage.sift(recipes, batch, execution, verdict, self._result)
+
+    def _run_roughly(self, recipes: Recipes, batch: Batch) -> tuple[Execution, Verdict, Tensor]:
+        """Whatever might be stored, or lies near the oracle's boundary, is run again exactly, and counts once."""
+        execution = self._scout.run(batch)
+        verdict = self._examiner.judge(execution, recipes)
+        passes, suspects = self._triage.shortlist(recipes, execution, verdict)
+        again = sorted({*passes, *suspects, *self._scout.doubts(verdict)})
+        rows, queued = torch.tensor(again, dtype=torch.int64), torch.zeros_like(verdict.failed)
+        self._result.executions += len(recipes) - len(rows)
+        self._result.failures += int(verdict.failed.sum() - verdict.failed[rows].sum())
+        if again:
+            exact, settled, queued[rows] = self._run_exactly(recipes[rows], batch[again])
+            rough: tuple[Any, ...] = (execution.outputs, *verdict)
+            for whole, part in zip(rough, (exact.outputs, *settled), strict=True):
+                whole[rows] = part
+        return execution, verdict, queued

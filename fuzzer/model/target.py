@@ -41,7 +41,7 @@ class Target:
         self._takes_lengths = "lengths" in _parameter_names(self._preprocess or _innermost(self.model))
         self._decodes_lengths = self._postprocess is not None and "lengths" in _parameter_names(self._postprocess)
         self._lengths_device = device
-        self._is_running = False
+        self._is_running = self._is_rough = False
         self._steps_by_length: dict[int, int] = {}
 
     def fingerprint(self) -> str:
@@ -89,6 +89,10 @@ class Target:
         return 5e-2 if is_coarse else 5e-4
 
     @property
+    def is_single_precision(self) -> bool:
+        return self._dtype == torch.float32
+
+    @property
     def has_preprocess(self) -> bool:
         return self._preprocess is not None
 
@@ -116,6 +120,9 @@ class Target:
     def _forward(self, call: Call) -> Any:
         if self._reset is not None:
             self._reset(self.model)
+        if self._is_rough:
+            with torch.autocast(self.device.type, torch.bfloat16):
+                return self.model(*call.args, **call.kwargs)
         return self.model(*call.args, **call.kwargs)
 
     def _read(self, output: Any, batch: Batch) -> Outputs:
@@ -144,6 +151,15 @@ class Target:
                 self._steps_by_length[length] = int(self.run(batch[[row]])[1].steps)
         known = torch.tensor([self._steps_by_length[length] for length in lengths], device=self.device)
         return Trace(trace.states, known.clamp_(max=steps))
+
+    @contextmanager
+    def roughly(self) -> Iterator[None]:
+        """Runs the model in bfloat16 wherever torch thinks that safe."""
+        self._is_rough = True
+        try:
+            yield
+        finally:
+            self._is_rough = False
 
     def running(self) -> AbstractContextManager[None]:
         """The modes that the model runs in. Entering them once around many calls saves doing so for each."""
