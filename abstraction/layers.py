@@ -31,7 +31,8 @@ class Layer:
     channels_first: bool
     overwritten: bool
     """The model changes the output in place afterwards, so the trace must be a copy."""
-    packed: bool
+    is_presorted: bool
+    """Its batch was packed as it came, so the model may have sorted it beforehand."""
     steps: int
     """For the input that the layer was found with."""
     width: int
@@ -59,7 +60,7 @@ def find_layers(model: nn.Module, call: Callable[[int], object]) -> list[Layer]:
     layers = _survey(model, call, "module")
     has_weights = any(layer.role in ("recurrent", "convolution", "dense") for layer in layers)
     is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in model.modules())
-    if has_weights and not is_scripted and not any(layer.packed for layer in layers):
+    if has_weights and not is_scripted and not any(layer.is_presorted for layer in layers):
         return layers
     operators = _survey(model, call, "operator")
     if not has_weights:
@@ -67,7 +68,7 @@ def find_layers(model: nn.Module, call: Callable[[int], object]) -> list[Layer]:
     # Only the operators show how a batch was sorted for packing, and RNNs inside scripted parts.
     found = {layer.name: layer for layer in layers}
     for layer in operators:
-        if layer.role == "recurrent" and (layer.packed or layer.name not in found):
+        if layer.role == "recurrent" and (layer.is_presorted or layer.name not in found):
             found[layer.name] = layer
     return list(found.values())
 
@@ -159,7 +160,7 @@ def _describe(two: list[_Call], three: list[_Call], tap: Tap) -> Layer | None:
         batch_axis,
         channels_first,
         overwritten=any(not torch.equal(call.snapshot, _sample(call.sighting.value)) for call in two),
-        packed=isinstance(value, PackedSequence),
+        is_presorted=isinstance(value, PackedSequence) and (tap == "operator" or value.sorted_indices is None),
         steps=sum(part.shape[1] for part in parts),
         width=parts[0].shape[2],
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import affine_grid, cross_entropy, grid_sample
+from torch.nn.functional import affine_grid, avg_pool2d, cross_entropy, grid_sample
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from training import DATA, trained
@@ -33,11 +33,14 @@ class DigitJudge(nn.Sequential):
 
 
 def _jittered(images: Tensor) -> Tensor:
-    """Ordinary augmentation: small affine changes and stray dots. It uses nothing of tracefuzz."""
+    """Ordinary augmentation: affine changes, softening, lighting, grain and stray dots. None is from tracefuzz."""
     spread = torch.tensor([[0.1, 0.2, 0.12], [0.2, 0.1, 0.12]])
     grid = affine_grid(torch.eye(2, 3) + spread * torch.randn(len(images), 2, 3), list(images.shape), False)
     moved = grid_sample(images, grid, align_corners=False)
-    return torch.where(torch.rand_like(moved) < 0.03 * torch.rand(len(moved), 1, 1, 1), 1 - moved, moved)
+    softness, dimming, light, grain, dots = torch.rand(5, len(moved), 1, 1, 1)
+    lit = moved.lerp(avg_pool2d(moved, 5, 1, 2), softness**3) * (1.1 - dimming / 2) + (light - 0.5) / 5
+    grainy = (lit + grain**3 / 8 * torch.randn_like(lit)).clamp(0, 1)
+    return torch.where(torch.rand_like(grainy) < 0.03 * dots, 1 - grainy, grainy)
 
 
 def _fit(model: nn.Module, steps: int, augment: Callable[[Tensor], Tensor]) -> nn.Module:

@@ -44,7 +44,10 @@ class Batch:
         if self.lengths is None:
             return Batch(self.values[rows])
         lengths = self.lengths[rows]
-        return Batch(self.values[rows, : int(lengths.max())], lengths)
+        values = self.values[:, : int(lengths.max())]
+        if isinstance(rows, slice):
+            return Batch(values[rows], lengths)
+        return Batch(values.index_select(0, torch.tensor(rows, device=values.device)), lengths)
 
     def for_model(self) -> Tensor | list[str]:
         """A copy as the model takes it: pixels in 0..1, samples in -1..1."""

@@ -58,6 +58,14 @@ def test_deepstellar_draws_every_operator_over_the_paper_s_ranges():
     assert not values["jpeg"]
 
 
+@pytest.mark.parametrize(("side", "blurs", "farthest"), [(8, 0, 6 / 7), (28, 8, 3), (100, 9, 8)])
+def test_the_default_budget_suits_the_image_s_size(side, blurs, farthest):
+    mutator = ImageMutator.create(np.zeros((1, 1, side, side), np.uint8))
+    described = mutator.describe(any_lineage(mutator, 0, 6, count=3000))
+    assert {d["blur"] for d in described if "blur" in d} == {blur.name for blur in BLURS[:blurs]}
+    assert max(abs(d.get("translate", 0)) for d in described) == pytest.approx(farthest, rel=0.03)
+
+
 def test_a_lineage_keeps_its_one_transform():
     mutator = ImageMutator.create(np.zeros((1, 1, 28, 28), np.uint8), paper="deepstellar")
     parents = lineage(mutator, 0, 1, count=500)

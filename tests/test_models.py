@@ -91,7 +91,7 @@ def test_state_between_calls_is_caught(toy):
 def test_a_mutant_that_raises_or_gives_nan_is_a_finding_of_its_own(toy, out, tmp_path, fault, error):
     code = f"""
 def fragile(images):
-    dark = images.amax((1, 2, 3)) < 0.5
+    dark = images.amax((1, 2, 3)) < 0.7
     if dark.any():
         {fault}
     return images
@@ -103,7 +103,7 @@ def fragile(images):
     fuzzer.export(out, tmp_path / "all.npz")
     fuzzer.export(out, tmp_path / "all")
     failures = np.load(tmp_path / "all.npz")
-    is_dark = failures["x"].max((1, 2)) < 128
+    is_dark = failures["x"].max((1, 2)) < 179
     assert is_dark.any() and not is_dark.all() and np.array_equal(failures["predicted"] == -1, is_dark)
     lines = [json.loads(line) for line in (tmp_path / "all/index.jsonl").read_text().splitlines()]
     assert all(error in line.get("error", "") for line, dark in zip(lines, is_dark, strict=True) if dark)

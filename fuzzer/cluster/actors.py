@@ -1,5 +1,6 @@
 """The actor that hosts a worker. The head needs no host: its own class is the actor."""
 
+import gc
 from pathlib import Path
 
 import torch
@@ -22,6 +23,8 @@ class Worker:
                 "The function must give the same weights on every call and every node."
             )
         self._worker = LocalWorker(briefing, target)
+        # The collector would otherwise walk all of the libraries' objects again and again.
+        gc.freeze()
         return self._worker.status()
 
     def run(self, job: Job) -> Result:

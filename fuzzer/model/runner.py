@@ -16,6 +16,9 @@ from fuzzer.model.target import Target
 from fuzzer.store.records import Batching
 from mutators import Batch
 
+# Larger chunks of unequal inputs lose more to padding than they gain.
+_MOST_PADDED_ON_CPU = 128
+
 
 @dataclass
 class Execution:
@@ -95,21 +98,28 @@ class Runner:
 
     def _chunks(self, batch: Batch) -> Iterator[slice | list[int]]:
         if self.chunk == 1 or (isinstance(batch.values, Tensor) and batch.lengths is None):
-            yield from self._slices(len(batch))
+            yield from self._slices(len(batch), len(batch))
             return
-        lengths = [len(text) for text in batch.values] if batch.lengths is None else batch.lengths.tolist()
-        groups: dict[Hashable, list[int]] = defaultdict(list)
+        if isinstance(batch.values, list):
+            # The model may count words or letters; this follows both.
+            lengths = [len(text) + 12 * text.count(" ") for text in batch.values]
+        else:
+            assert batch.lengths is not None
+            lengths = batch.lengths.tolist()
         # Longest first: similar lengths waste least on padding, and packing may insist on this order.
-        for row in sorted(range(len(batch)), key=lengths.__getitem__, reverse=True):
-            groups[self._size_key(batch, row, lengths[row]) if self._batching == "equal" else None].append(row)
-        for rows in groups.values():
-            yield from (rows[part] for part in self._slices(len(rows)))
+        order = sorted(range(len(batch)), key=lengths.__getitem__, reverse=True)
+        groups: dict[Hashable, list[int]] = defaultdict(list)
+        for row in order if self._batching == "equal" else ():
+            groups[self._size_key(batch, row, lengths[row])].append(row)
+        most = _MOST_PADDED_ON_CPU if self.target.device.type == "cpu" else len(batch)
+        for rows in groups.values() or [order]:
+            yield from (rows[part] for part in self._slices(len(rows), most))
 
-    def _slices(self, count: int) -> Iterator[slice]:
+    def _slices(self, count: int, most: int) -> Iterator[slice]:
         stop = 0
         while stop < count:
             # The chunk may shrink from one slice to the next.
-            start, stop = stop, stop + self.chunk
+            start, stop = stop, stop + min(self.chunk, most)
             yield slice(start, stop)
 
     def _size_key(self, batch: Batch, row: int, length: int) -> Hashable:

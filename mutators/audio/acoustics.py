@@ -27,7 +27,9 @@ class Acoustics:
 
         An infinite `low_pass`, and a zero `high_pass` or `wet`, leave the sound alone.
         """
-        size = fast_size(waves.shape[1] + self._tail)
+        has_echoes = bool(wet.any())
+        # Room for what rings on past the end, which would otherwise wrap round to the start.
+        size = fast_size(waves.shape[1] + (self._tail if has_echoes else self._tail // 4))
         if size not in self._by_size:
             hertz = torch.fft.rfftfreq(size, 1 / self._sample_rate, device=waves.device).clamp_(min=1e-2)
             self._by_size[size] = hertz, torch.fft.rfft(self._echoes, size)
@@ -35,5 +37,7 @@ class Acoustics:
         above = (hertz / low_pass[:, None]).square_().square_().square_().add_(1)
         below = (high_pass[:, None] / hertz).square_().square_().add_(1)
         gain = above.mul_(below).mul_(1 + wet[:, None] ** 2).rsqrt_()
-        response = echoes.index_select(0, rooms).mul_(wet[:, None]).add_(1).mul_(gain)
-        return torch.fft.irfft(torch.fft.rfft(waves, size).mul_(response), size)[:, : waves.shape[1]]
+        spectra = torch.fft.rfft(waves, size).mul_(gain)
+        if has_echoes:
+            spectra *= echoes.index_select(0, rooms).mul_(wet[:, None]).add_(1)
+        return torch.fft.irfft(spectra, size)[:, : waves.shape[1]]

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from mutators.audio.acoustics import ROOM_SECONDS, Acoustics
@@ -167,26 +168,29 @@ class AudioMutator(Mutator):
         return _Timing(lengths.long(), own / (own + eased * stretch), eased * delay)
 
     def groups(self, recipes: Recipes) -> list[Tensor]:
-        """Clips within a factor of about two in length, so that one long clip does not pad all the others."""
+        """Clips within a factor of four in length, so that one long clip does not pad all the others."""
         lengths = self._lengths.index_select(0, recipes.origins)
         order = lengths.argsort(stable=True)
-        return [order[rows] for rows in split_by_key((lengths[order] / lengths.min()).log2().long())]
+        return [order[rows] for rows in split_by_key((lengths[order] / lengths.min()).log2().long() // 2)]
 
     def render(self, recipes: Recipes) -> Batch:
         settings = self._dials.settings(recipes.parameters[:, :DIALS])
         timing = self._timing(recipes.origins, settings)
         lengths = timing.lengths.cpu()
-        mutants = torch.zeros(len(recipes), int(lengths.max()), dtype=torch.int16, device=self.device)
-        step = rows_at_once(mutants.shape[1], self.device)
-        # Sorted, so that each part needs few stages: unfiltered rows first, and within those the unmoved ones.
+        longest = int(lengths.max())
+        mutants = torch.zeros(len(recipes), -(-longest // 4) * 4, dtype=torch.int16, device=self.device)
+        step = rows_at_once(int(lengths.median()), self.device)
+        # Rows that need the same stages are rendered together.
         is_moved = (timing.speeds != 1) | (timing.delays != 0) | (settings[:, PITCH] != 0)
         is_filtered = recipes.parameters[:, [LOW_PASS, HIGH_PASS, REVERB]].any(1)
-        for alike in split_by_key(2 * is_filtered + is_moved):
+        for alike in split_by_key(4 * (settings[:, REVERB] > 0) + 2 * is_filtered + is_moved):
             stages = bool(is_moved[alike[0]]), bool(is_filtered[alike[0]])
             for rows in alike.split(step):
                 part = self._render(recipes[rows], settings[rows], _Timing(*(v[rows] for v in timing)), *stages)
-                mutants[:, : part.shape[1]].index_copy_(0, rows, part)
-        return Batch(mutants, lengths)
+                # As 64-bit words, because rows are copied value by value.
+                words = pad(part, (0, -part.shape[1] % 4)).view(torch.int64)
+                mutants.view(torch.int64)[:, : words.shape[1]].index_copy_(0, rows, words)
+        return Batch(mutants[:, :longest], lengths)
 
     def _render(self, recipes: Recipes, settings: Tensor, timing: _Timing, is_moved: bool, is_filtered: bool) -> Tensor:
         origins, shares, length = recipes.origins, recipes.parameters, int(timing.lengths.max())

@@ -34,7 +34,7 @@ _OPPOSITE = 256
 _MOST_PIXELS_AT_ONCE = 9
 _SALT_SHARE = 0.004
 _MILDEST_JPEG = 95
-_SMALLEST_PHOTO = 96
+_DEEPSTELLAR_SIDE, _SMALLEST_PHOTO = 28, 96
 _MOST_BYTES_OF_BLURS = 2**29
 
 
@@ -49,6 +49,8 @@ class ImageOptions(MutationOptions):
     rotate: AroundZero = (-30, 29)
     contrast: AroundOne = (0.6, 1.1)
     brightness: AroundZero = (-20, 19)
+    blur: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """The strongest filter, by its share."""
     jpeg: Annotated[int, Field(ge=1, le=_MILDEST_JPEG)] | None = None
     """The lowest quality."""
     gaussian_noise: Annotated[float, Field(ge=0)] = math.sqrt(0.1)
@@ -74,7 +76,10 @@ class ImageMutator(Mutator):
             return {"combine": False}
         side = float(np.median([min(np.shape(originals[group[0]])[-2:]) for group in batchable(originals)]))
         if side < _SMALLEST_PHOTO:
-            return {}
+            # The widest median erases thin strokes. DeepStellar's shifts and filters are made for 28 pixels,
+            # and would wipe out much of anything smaller.
+            part = min(side / _DEEPSTELLAR_SIDE, 1)
+            return {"translate": (-3 * part, 2 * part), "blur": 0.95 * part}
         # What a camera, its holder and a file format do to a photo. DeepStellar's ranges are made for
         # digits: at this size its shift and Gaussian noise would be invisible, and its speckle glaring.
         shift = round(0.08 * side)
@@ -96,7 +101,11 @@ class ImageMutator(Mutator):
         ranges = {
             name: Range(getattr(options, name)[0], rest, getattr(options, name)[1]) for name, rest in rests.items()
         }
-        ranges |= {"blur": Range(0, 0, 1), "jpeg": Range(_MILDEST_JPEG, _MILDEST_JPEG, options.jpeg or _MILDEST_JPEG)}
+        self._blur_count = sum(blur.share <= options.blur for blur in BLURS)
+        ranges |= {
+            "blur": Range(0, 0, min(self._blur_count, 1)),
+            "jpeg": Range(_MILDEST_JPEG, _MILDEST_JPEG, options.jpeg or _MILDEST_JPEG),
+        }
         self._dials = Dials(ranges, device)
         # The three noises are one of DeepStellar's operators, so together they are drawn as often as one.
         self.operators = self._dials.movable | {
@@ -201,7 +210,7 @@ class ImageMutator(Mutator):
         shares = self._dials.turn(shares, operators, generator, manner)
         # Blur has a few fixed strengths. A fresh one is any of them; otherwise it is rounded down to one.
         fresh = operators == BLUR
-        blurs = torch.where(fresh, (shares[:, BLUR] * len(BLURS)).ceil().long(), self._blurs(shares))
+        blurs = torch.where(fresh, (shares[:, BLUR] * self._blur_count).ceil().long(), self._blurs(shares))
         Dials.snap(shares, BLUR, self._blur_shares.index_select(0, blurs), fresh)
         return shares
 

@@ -1,5 +1,7 @@
 """Text: synonyms, swaps, deletions and slips. Everything that is not edited stays byte for byte."""
 
+from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -19,7 +21,8 @@ _MOST_SLOTS = 32
 _CHOICES = 16
 """More than any word has proposals for one operator."""
 
-Edit = tuple[int, int, str]
+Edit = tuple[str, int, int, str]
+"""An operator, the span that it replaces, and with what."""
 
 
 class TextOptions(MutationOptions):
@@ -81,6 +84,7 @@ class TextMutator(Mutator):
         allowed = [min(max(int(options.rate * len(text.split())), 1), _MOST_SLOTS) for text in self._texts]
         self._allowed, self._slots = torch.tensor(allowed, device=device), max(allowed)
         self.width = 2 * self._slots
+        self._edit = lru_cache(2**18)(self._work_out)
 
     def _count(self, origin: int, at: int, operator: str) -> int:
         text, words = self._texts[origin], self._words[origin]
@@ -117,45 +121,40 @@ class TextMutator(Mutator):
         edits.scatter_(1, slot, (operators * _CHOICES + (for_choice * choices).long()).float()[:, None])
         return Recipes(origins, torch.cat([places, edits], 1))
 
-    def _edits(self, recipes: Recipes) -> list[tuple[int, list[tuple[str, Edit]]]]:
-        """Each recipe's original, and its edits from the last to the first."""
+    def _edits(self, recipes: Recipes) -> Iterator[tuple[int, Edit]]:
+        """Each edit with its recipe's row. A recipe's edits come from the last to the first."""
         places, edits = recipes.parameters.long().chunk(2, 1)
         places, order = places.sort(1, descending=True)
-        rows = zip(recipes.origins.tolist(), places.tolist(), edits.gather(1, order).tolist(), strict=True)
-        return [
-            (origin, [self._edit(origin, place - 1, edit) for place, edit in zip(places, edits, strict=True) if place])
-            for origin, places, edits in rows
-        ]
+        rows, slots = places.nonzero().T
+        columns = (recipes.origins[rows], places[rows, slots] - 1, edits.gather(1, order)[rows, slots])
+        return zip(rows.tolist(), map(self._edit, *(column.tolist() for column in columns)), strict=True)
 
-    def _edit(self, origin: int, at: int, edit: int) -> tuple[str, Edit]:
+    def _work_out(self, origin: int, at: int, edit: int) -> Edit:
         operator, (start, end, word) = OPERATORS[edit // _CHOICES], self._words[origin][at]
         if operator == "delete":
-            return operator, (start, end + 1, "")
+            return operator, start, end + 1, ""
         if operator == "swap":
             following = self._words[origin][at + 1]
-            return operator, (start, following.end, f"{following.text} {word}")
+            return operator, start, following.end, f"{following.text} {word}"
         proposal = self.material[_PROPOSALS_FOR[operator]][word.lower()][edit % _CHOICES]
         if operator == "insert":
-            return operator, (start, end, f"{word} {proposal}")
-        return operator, (start, end, in_case_of(proposal, word))
+            return operator, start, end, f"{word} {proposal}"
+        return operator, start, end, in_case_of(proposal, word)
 
     def render(self, recipes: Recipes) -> Batch:
-        mutants = []
-        for origin, edits in self._edits(recipes):
-            text = self._texts[origin]
-            for _, (start, end, replacement) in edits:
-                text = text[:start] + replacement + text[end:]
-            mutants.append(text)
+        mutants = list(map(self._texts.__getitem__, recipes.origins.tolist()))
+        for row, (_, start, end, replacement) in self._edits(recipes):
+            text = mutants[row]
+            mutants[row] = f"{text[:start]}{replacement}{text[end:]}"
         return Batch(mutants)
 
     def distance(self, recipes: Recipes) -> Tensor:
         return recipes.parameters[:, : self._slots].sign().sum(1) / self._allowed.index_select(0, recipes.origins)
 
     def describe(self, recipes: Recipes) -> list[Description]:
-        descriptions: list[Description] = []
-        for origin, edits in self._edits(recipes):
-            descriptions.append({})
-            for operator, (start, end, replacement) in reversed(edits):
-                change = {"at": start, "from": self._texts[origin][start:end], "to": replacement}
-                descriptions[-1].setdefault(operator, []).append(change)
+        origins = recipes.origins.tolist()
+        descriptions: list[Description] = [{} for _ in origins]
+        for row, (operator, start, end, replacement) in self._edits(recipes):
+            change = {"at": start, "from": self._texts[origins[row]][start:end], "to": replacement}
+            descriptions[row].setdefault(operator, []).insert(0, change)
         return descriptions
