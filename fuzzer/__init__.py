@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fuzzer.commands.check import check
+    from fuzzer.commands.compare import compare
     from fuzzer.commands.demo import demo
     from fuzzer.commands.export import export
     from fuzzer.commands.init import init
@@ -23,6 +24,7 @@ _HOMES = {
     "Status": "store.records",
     "UserError": "errors",
     "check": "commands.check",
+    "compare": "commands.compare",
     "demo": "commands.demo",
     "export": "commands.export",
     "history": "commands.status",
@@ -38,6 +40,7 @@ __all__ = [
     "Status",
     "UserError",
     "check",
+    "compare",
     "demo",
     "export",
     "history",

@@ -257,3 +257,11 @@ def test_failures_found_on_a_gpu_repeat_on_a_cpu(toy, digits, out, tmp_path):
     fuzzer.export(out, tmp_path / "failures.npz")
     failures = np.load(tmp_path / "failures.npz")
     assert (predictions(digits["model"], failures["x"]) != failures["label"]).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_deepstellar_tries_the_originals_before_their_descendants(toy, out, seed):
+    status = run(toy, out, 600, strategy="deepstellar", seed=seed)
+    mutants = contents(out)[status.seeds :]
+    # It picks four in five of them on its first way through.
+    assert len({test["origin"] for _, test, _ in mutants}) >= 0.6 * status.seeds

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from fuzzer import UserError
-from fuzzer.cluster.placement import Placement
+from fuzzer.cluster.placement import Needs, Placement
 from fuzzer.config import Limits
 from tests.support import ROOT, TRACEFUZZ, assert_consistent, namespace_prefix
 
@@ -110,12 +110,16 @@ with ray_session(None, cpus=2, gpus=2):
     ],
 )
 def test_placement(limits, totals, expected):
-    assert Placement.of(Limits(**limits), {"memory": 2**40} | totals, 1, 2**20) == Placement(*expected)
+    assert Placement.of(Limits(**limits), {"memory": 2**40} | totals, 1, Needs(2**20)) == Placement(*expected)
+
+
+def test_a_model_that_needs_two_threads_gets_half_as_many_workers():
+    assert Placement.of(Limits(), {"CPU": 8, "memory": 2**40}, 1, Needs(0, threads=2)) == Placement(4, 2, 0)
 
 
 def test_asking_for_a_gpu_that_is_not_there():
     with pytest.raises(UserError, match="sees no GPU"):
-        Placement.of(Limits(device="cuda"), {"CPU": 2}, 1, 0)
+        Placement.of(Limits(device="cuda"), {"CPU": 2}, 1, Needs(0))
 
 
 def test_cluster_yaml_fits_ray_s_schema(monkeypatch):

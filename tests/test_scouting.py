@@ -26,10 +26,11 @@ def scouted(toy, out, **settings):
     return fuzzer.run(toy, out, executions=6000, time="1h", workers=0, strategy="random", set=settings)
 
 
-def test_the_results_are_full_precision_s(toy, digits, tmp_path, rough_batches):
-    exact = run(toy, tmp_path / "exact", 6000, strategy="random")
+@pytest.mark.parametrize("batch_size", [None, 8])
+def test_the_results_are_full_precision_s(toy, digits, tmp_path, rough_batches, batch_size):
+    exact = run(toy, tmp_path / "exact", 6000, strategy="random", batch_size=batch_size)
     assert not rough_batches
-    rough = scouted(toy, tmp_path / "rough")
+    rough = scouted(toy, tmp_path / "rough", batch_size=batch_size)
     assert sum(rough_batches) > 4000
     assert (rough.executions, rough.unconfirmed) == (6000, 0)
     assert (rough.failures, rough.faults) == pytest.approx((exact.failures, exact.faults), rel=0.01)

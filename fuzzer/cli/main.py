@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 import fuzzer
 from fuzzer.cli.terminal import Terminated, execute
-from fuzzer.cli.view import LiveView, checked, summary
+from fuzzer.cli.view import LiveView, checked, compared, summary
 from fuzzer.errors import UserError
 from fuzzer.store.records import Status
 
@@ -142,6 +142,32 @@ def export(
         lambda console, result: console.print(f"Wrote {result.exported:,} {what} to {result.path}"),
         as_json,
     )
+
+
+@app.command()
+def compare(
+    config: ConfigFile,
+    strategies: Annotated[
+        str, Option(metavar="A,B", help="Their names, with commas between.")
+    ] = "auto,deepstellar,random",
+    executions: Executions = None,
+    time: Time = None,
+    repeats: Annotated[int, Option(metavar="N", help="Runs of each, with different random seeds.")] = 3,
+    workers: Annotated[int, Option(metavar="N", help="With 0, the runs can be repeated exactly.")] = 0,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the campaigns and the curves.")] = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Run strategies side by side, at an equal budget."""
+    names = [name.strip() for name in strategies.split(",") if name.strip()]
+    options: Any = {"executions": executions, "time": time, "repeats": repeats, "workers": workers, "out": out}
+
+    def show(console: Console, result: Any) -> None:
+        console.print(compared(result), soft_wrap=False)
+        if result.picture:
+            console.print(f"Curves: {result.picture}")
+
+    execute(lambda _: fuzzer.compare(config, names, set=_parse(settings), **options), show, as_json)
 
 
 def _fuzz(folder: Path, command: Callable[..., Status], as_json: bool) -> None:

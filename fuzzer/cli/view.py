@@ -14,6 +14,7 @@ from fuzzer.store.records import Status
 
 if TYPE_CHECKING:
     from fuzzer.commands.check import Check
+    from fuzzer.commands.compare import Comparison
 
 _MOST_LAYERS_LISTED = 14
 _SECONDS_BETWEEN_LINES = 5.0
@@ -75,6 +76,17 @@ def checked(check: "Check") -> Table:
             "Traces": f"{check.layer}; 'layer' can name another of these (steps x width):\n" + "\n".join(layers),
         }
     )
+
+
+def compared(comparison: "Comparison") -> Table:
+    """Means, with the standard deviation between runs."""
+    columns = {"faults": 0, "natural_faults": 0, "failures": 0, comparison.guide: 3, "distance": 2}
+    table = Table("strategy", *(key.removesuffix("_faults") for key in columns), box=None, pad_edge=False)
+    for name, contender in comparison.strategies.items():
+        spreads = ((contender.figures.get(key), digits) for key, digits in columns.items())
+        cells = (f"{each.mean:,.{digits}f} ± {each.deviation:,.{digits}f}" if each else "" for each, digits in spreads)
+        table.add_row(Text(name), *cells)
+    return table
 
 
 def _table(rows: dict[str, str]) -> Table:

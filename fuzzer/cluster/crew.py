@@ -15,7 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fuzzer.cluster.actors import Worker
-from fuzzer.cluster.placement import Placement
+from fuzzer.cluster.placement import Needs, Placement
 from fuzzer.cluster.session import ray_session
 from fuzzer.config import Limits
 from fuzzer.engine.head import Head
@@ -93,12 +93,12 @@ def _get(references: Any) -> Any:
 
 
 @contextmanager
-def crew_on_ray(folder: Path, limits: Limits, address: str | None, payload: int) -> Iterator[Crew]:
+def crew_on_ray(folder: Path, limits: Limits, address: str | None, needs: Needs) -> Iterator[Crew]:
     # Ray's count heeds a container's quota but not the affinity mask.
     cpus = min(
         get_num_cpus(), len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
     with ray_session(address, max(int(cpus), 1), torch.cuda.device_count()) as dashboard, ExitStack() as actors:
         totals, nodes = ray.cluster_resources(), sum(node["Alive"] for node in ray.nodes())
-        placement = Placement.of(limits, totals, nodes, payload)
+        placement = Placement.of(limits, totals, nodes, needs)
         yield _RayCrew(folder, placement, dashboard, actors)

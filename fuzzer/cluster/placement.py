@@ -12,6 +12,15 @@ _WORKER_BYTES = 2**30
 
 
 @dataclass(frozen=True)
+class Needs:
+    """One worker's."""
+
+    payload: int
+    """The bytes of its weights and seeds."""
+    threads: int = 1
+
+
+@dataclass(frozen=True)
 class Placement:
     workers: int
     cpus: float
@@ -22,8 +31,8 @@ class Placement:
         return max(int(self.cpus), 1)
 
     @classmethod
-    def of(cls, limits: Limits, totals: Mapping[str, float], nodes: int, payload: int) -> "Placement":
-        """From a cluster's totals. `payload` is the size of the weights and seeds that each worker holds."""
+    def of(cls, limits: Limits, totals: Mapping[str, float], nodes: int, needs: Needs) -> "Placement":
+        """From a cluster's totals."""
         wanted, device = limits.workers, limits.device
         cpus, gpus, memory = (totals.get(name, 0) for name in ("CPU", "GPU", "memory"))
         if device == "cuda" and not gpus:
@@ -31,10 +40,10 @@ class Placement:
         if gpus and device != "cpu":
             workers = wanted or int(gpus)
             return cls(workers, min(_share(cpus, workers), 1), min(_share(gpus, workers), 1))
-        # Separate single-threaded processes beat one with many threads: none waits for another's Python.
-        workers = wanted or max(min(int(cpus), int(memory // (_WORKER_BYTES + 2 * payload))), 1)
+        # Separate processes beat one with many threads: none waits for another's Python.
+        workers = wanted or max(min(int(cpus) // needs.threads, int(memory // (_WORKER_BYTES + 2 * needs.payload))), 1)
         # On several nodes, a larger share of the total might not fit on any one of them.
-        return cls(workers, _share(cpus, workers) if nodes == 1 else min(_share(cpus, workers), 1), 0)
+        return cls(workers, _share(cpus, workers) if nodes == 1 else min(_share(cpus, workers), needs.threads), 0)
 
 
 def _share(total: float, workers: int) -> float:

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from fuzzer.commands.run import OnProgress, run
 from fuzzer.config import Limits, validate
 from fuzzer.errors import UserError
-from fuzzer.showcase.picture import draw_failures
+from fuzzer.pictures.failures import draw_failures
 from fuzzer.showcase.project import write_project
 from fuzzer.store.records import Status
 

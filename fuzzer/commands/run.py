@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from abstraction import AbstractionError
+from fuzzer.cluster.placement import Needs
 from fuzzer.commands.status import status
 from fuzzer.config import Limits, read_config, validate
 from fuzzer.engine.loop import crew_in_this_process, drive
@@ -103,7 +104,8 @@ def _fuzz(folder: Path, target: Target, more: Budget | None, address: str | None
         with read_campaign(folder) as campaign:
             manifest = campaign.manifest()
         weights = sum(weight.nbytes for weight in target.model.parameters())
-        crew = crew_on_ray(folder, config, address, weights + len(manifest.seeds) * manifest.sizes.input_bytes)
+        needs = Needs(weights + len(manifest.seeds) * manifest.sizes.input_bytes, target.fewest_threads)
+        crew = crew_on_ray(folder, config, address, needs)
         # The first worker needs this GPU's memory.
         target.model.cpu()
         torch.cuda.empty_cache()

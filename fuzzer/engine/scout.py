@@ -12,7 +12,7 @@ from fuzzer.oracles import Verdict
 from mutators import Batch, Recipes
 
 # To be trusted, a rough run must put most steps in the right cell, and barely move the oracle's margins.
-_LEAST_AGREEMENT, _MOST_DRIFT = 0.85, 0.02
+_LEAST_AGREEMENT, _MOST_DRIFT = 0.85, 0.05
 # Verdicts within this many times the drift of the boundary are settled in full precision.
 _DOUBT = 3.0
 _FEWEST_COMPARED, _BATCHES_BETWEEN_TRIALS = 32, 40

@@ -48,8 +48,13 @@ class Triage:
         passes = self._uncovered.pioneers(features, rows_where(verdict.margin >= 0))
         return passes, sorted({*self._unfailed.pioneers(features, failed), *self._smallest(recipes, verdict, failed)})
 
-    def sift(self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict, result: Result) -> Tensor:
-        """Adds a batch's counts and findings to `result`. Returns which rows joined the queue."""
+    def sift(
+        self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict, result: Result, is_confirmed: bool
+    ) -> Tensor:
+        """Adds a batch's counts and findings to `result`. Returns which rows joined the queue.
+
+        Failures are run again alone, unless `execution` is already such a run.
+        """
         examiner = self._examiner
         passes, suspects = self.shortlist(recipes, execution, verdict)
         result.executions += len(recipes)
@@ -60,7 +65,7 @@ class Triage:
 
         rows = self._tensor(passes + suspects)
         recipes, chosen = recipes[rows], execution[rows]
-        if suspects:
+        if suspects and not is_confirmed:
             first = replace(execution, summaries=[])[rows[: len(passes)]]
             again = Execution.concatenate([first, examiner.runner.run_alone(batch[suspects])])
             chosen = replace(again, summaries=chosen.summaries)

@@ -30,6 +30,7 @@ from mutators import Batch, Recipes
 
 # Where only equally long inputs share a forward pass, mutants of one original are the likeliest to.
 _LITTER = 16
+_HEAVY_CHUNK = 8
 
 
 class _BudgetSpent(Exception):
@@ -144,10 +145,12 @@ class Worker:
             self._scout.calibrate(recipes, batch, execution, verdict)
         return Evaluation(rows, execution.outputs, verdict, queued)
 
-    def _run_exactly(self, recipes: Recipes, batch: Batch) -> tuple[Execution, Verdict, Tensor]:
+    def _run_exactly(
+        self, recipes: Recipes, batch: Batch, is_confirming: bool = False
+    ) -> tuple[Execution, Verdict, Tensor]:
         execution = self._examiner.run(batch)
         verdict = self._examiner.judge(execution, recipes)
-        return execution, verdict, self._triage.sift(recipes, batch, execution, verdict, self._result)
+        return execution, verdict, self._triage.sift(recipes, batch, execution, verdict, self._result, is_confirming)
 
     def _run_roughly(self, recipes: Recipes, batch: Batch) -> tuple[Execution, Verdict, Tensor]:
         """Whatever might be stored, or lies near the oracle's boundary, is run again exactly, and counts once."""
@@ -158,9 +161,12 @@ class Worker:
         rows, queued = torch.tensor(again, dtype=torch.int64), torch.zeros_like(verdict.failed)
         self._result.executions += len(recipes) - len(rows)
         self._result.failures += int(verdict.failed.sum() - verdict.failed[rows].sum())
-        if again:
-            exact, settled, queued[rows] = self._run_exactly(recipes[rows], batch[again])
+        # A heavy model is about as quick on one input as on many, and then this run confirms a failure too.
+        one_by_one = self._pace.chunk <= _HEAVY_CHUNK
+        for part in [[row] for row in again] if one_by_one else [again] * bool(again):
+            rows = torch.tensor(part)
+            exact, settled, queued[rows] = self._run_exactly(recipes[rows], batch[part], is_confirming=len(part) == 1)
             rough: tuple[Any, ...] = (execution.outputs, *verdict)
-            for whole, part in zip(rough, (exact.outputs, *settled), strict=True):
-                whole[rows] = part
+            for whole, values in zip(rough, (exact.outputs, *settled), strict=True):
+                whole[rows] = values
         return execution, verdict, queued

@@ -89,6 +89,13 @@ class Target:
         return 5e-2 if is_coarse else 5e-4
 
     @property
+    def fewest_threads(self) -> int:
+        """With one thread and a small batch, torch leaves 1x1 convolutions to a much slower library."""
+        convolutions = (part for part in self.model.modules() if isinstance(part, nn.Conv2d))
+        pointwise = sum(part.weight.numel() for part in convolutions if part.kernel_size == (1, 1))
+        return 2 if 4 * pointwise > self.weights_per_step else 1
+
+    @property
     def is_single_precision(self) -> bool:
         return self._dtype == torch.float32
 

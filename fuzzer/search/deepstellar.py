@@ -18,7 +18,8 @@ class DeepStellarSearch(Search):
         super().__init__(arena)
         self._chances = torch.empty(0, device=self.mutator.device)
         self._picks = torch.empty(0, device=self.mutator.device)
-        self._cursor: int | None = None
+        self._due = torch.empty(0, dtype=torch.int64, device=self.mutator.device)
+        self._reached = 0
 
     def step(self, queue: Recipes, evaluate: Evaluate, size: int) -> None:
         picked = self._pick(len(queue), -(-size // MUTANTS_PER_PICK))
@@ -34,13 +35,12 @@ class DeepStellarSearch(Search):
         if fresh := entries - len(self._picks):
             self._chances = torch.cat([self._chances, self._chances.new_full((fresh,), _FIRST_CHANCE)])
             self._picks = torch.cat([self._picks, self._picks.new_zeros(fresh)])
-        if self._cursor is None:
-            # Workers, and a resumed campaign, would otherwise all go over the same entries.
-            self._cursor = int(uniform(self.generator, 1) * entries)
-        picked = torch.empty(0, dtype=torch.int64, device=self.mutator.device)
-        while len(picked) < count:
-            ahead = torch.arange(self._cursor, self._cursor + 8 * count, device=picked.device) % entries
+        while len(self._due) < count:
+            # A cycle goes on through the entries that were added meanwhile, and only then starts again.
+            start = self._reached % entries
+            # Shuffled, or workers and resumed campaigns would all go over the same entries together.
+            ahead = start + torch.randperm(entries - start, generator=self.generator, device=self._due.device)
             taken = ahead[uniform(self.generator, len(ahead)) < self._chances[ahead]]
-            picked = torch.cat([picked, taken])[:count]
-            self._cursor = int((picked if len(picked) == count else ahead)[-1]) + 1
+            self._due, self._reached = torch.cat([self._due, taken]), entries
+        picked, self._due = self._due[:count], self._due[count:]
         return picked

@@ -1,1 +1,1 @@
-"""The parts of `tracefuzz demo`."""
+"""The demo's model, and the project that it is written into."""
