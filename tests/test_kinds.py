@@ -92,6 +92,10 @@ def test_a_small_example(shared, out, tmp_path, monkeypatch, name, executions, s
     ],
 )
 def test_a_pretrained_example(shared, out, tmp_path, name, data, rows, executions, layer):
+    try:
+        runpy.run_path(str(EXAMPLES / f"{name}.py"))["load"]()
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
     table = list(csv.DictReader((shared / data).read_text().split("\n")))
     table = table[rows] if rows else sorted(table, key=lambda row: len(row["text"]))[:5]
     with (tmp_path / "seeds.csv").open("w") as file:

@@ -160,6 +160,7 @@ def test_feature_tables(tmp_path, content):
         ("tabular", b"a,b\n1,2\n3,n/a\n", "Line 3.*'n/a' in the column 'b'"),
         ("tabular", b"a;b\n14.242;2\n", "column 'a'.*decimals or thousands"),
         ("tabular", b"44;4031,5;1,5\n52;2943,5;2,5\n", "no header row"),
+        ("tabular", b"a,b,label\ncm,kg,class\n1,2,0\n", "Line 2.*'cm'"),
         ("tabular", b"1.5,2\n3,4\n", "no header row"),
     ],
 )

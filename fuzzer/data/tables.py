@@ -20,7 +20,10 @@ def open_table(path: Path, medium: Medium, config: Config, needs_labels: bool) -
     """A label column that the configuration names must be in the seeds, but need not be in other files."""
     name = config.columns.input or medium.column
     if medium.column is None or name is None:
-        sheet = Sheet(path, is_feature_header, "the features' names")
+        label = (config.columns.label or "label").casefold()
+        sheet = Sheet(
+            path, lambda cells, below: label in cells or is_feature_header(cells, below), "the features' names"
+        )
     else:
         sheet = Sheet(path, lambda cells, _: name.strip().casefold() in cells, f"a column {name!r}")
     labels = sheet.column(config.columns.label or "label")

@@ -15,7 +15,7 @@ from mutators import Batch, Recipes
 _LEAST_AGREEMENT, _MOST_DRIFT = 0.85, 0.05
 # Verdicts within this many times the drift of the boundary are settled in full precision.
 _DOUBT = 3.0
-_FEWEST_COMPARED, _BATCHES_BETWEEN_TRIALS = 32, 40
+_FEWEST_COMPARED, _BATCHES_BETWEEN_TRIALS = 16, 40
 
 
 @cache

@@ -54,10 +54,10 @@ def _simplest(label: Any) -> Any:
 
 
 def _as_numbers(labels: list[Any]) -> list[Any]:
-    if not all(isinstance(label, str) for label in labels):
-        return labels
     with reading("the seeds' labels"):
-        return parse_numbers(labels) or labels
+        numbers = parse_numbers([label for label in labels if isinstance(label, str)])
+    remaining = iter(numbers or ())
+    return [next(remaining) if isinstance(label, str) else label for label in labels] if numbers else labels
 
 
 def _oracle_for(labels: list[Any], width: int, classes: list[str] | None) -> str:
