@@ -25,6 +25,7 @@ from abstraction import (
 from abstraction.deepstellar import boundary
 from abstraction.grid import CellKeys, KeyIndex
 from abstraction.pca import StreamingPCA
+from tests.support import ROOT
 
 # The paper's example chain, with its four states placed on a plane.
 CELLS = torch.tensor([[0, 0], [1, 0], [1, 1], [2, 0]])
@@ -180,3 +181,10 @@ def test_the_result_does_not_depend_on_how_many_traces_fit_in_memory(monkeypatch
     whole = Abstraction.fit(lambda: traces).to_bytes()
     monkeypatch.setattr("abstraction.profile._MOST_BYTES_KEPT", room)
     assert Abstraction.fit(lambda: traces).to_bytes() == whole
+
+
+def test_the_manual_s_example_of_the_libraries_alone(digits, capsys):
+    code = (ROOT / "docs/coverage.md").read_text().split("```python")[1].split("```")[0]
+    images = digits["x"][:, None]
+    exec(code, {"model": digits["model"], "train_images": torch.tensor(images) / 255, "seed_images": images[:50]})
+    assert 0 < float(capsys.readouterr().out.split()[0]) < 1

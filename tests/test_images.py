@@ -13,8 +13,8 @@ from sklearn.datasets import load_sample_image
 from mutators import MutatorError
 from mutators.image import ImageMutator
 from mutators.image.blur import BLURS, BlurredOriginals
+from mutators.image.columns import TRANSFORMS
 from mutators.image.jpeg import jpeg
-from mutators.image.mutator import TRANSFORMS
 from mutators.image.warp import inverse_maps, warp
 from mutators.recipes import distinct_rows
 from tests.support import any_lineage, lineage
@@ -64,6 +64,11 @@ def test_the_default_budget_suits_the_image_s_size(side, blurs, farthest):
     described = mutator.describe(any_lineage(mutator, 0, 6, count=3000))
     assert {d["blur"] for d in described if "blur" in d} == {blur.name for blur in BLURS[:blurs]}
     assert max(abs(d.get("translate", 0)) for d in described) == pytest.approx(farthest, rel=0.03)
+
+
+def test_one_large_image_among_digits_does_not_make_them_photos():
+    originals = [np.zeros((1, side, side), np.uint8) for side in (28, 28, 500)]
+    assert ImageMutator.create(originals).options.jpeg is None
 
 
 def test_a_lineage_keeps_its_one_transform():

@@ -30,6 +30,7 @@ from mutators import Batch, Recipes
 
 # Where only equally long inputs share a forward pass, mutants of one original are the likeliest to.
 _LITTER = 16
+# A model whose chunks are no larger gains little from batching.
 _HEAVY_CHUNK = 8
 
 

@@ -172,6 +172,5 @@ def _usable_seeds(
         _log.warning(
             f"The model gets {len(labels) - len(usable)} of the {len(labels)} seeds wrong; they are left out.{detail}"
         )
-    return [Seed(tried[row], oracle.expected[row], given.names[tried[row]]) for row in usable.tolist()], execution[
-        usable
-    ]
+    seeds = [Seed(tried[row], oracle.expected[row], given.names[tried[row]]) for row in usable.tolist()]
+    return seeds, execution[usable]

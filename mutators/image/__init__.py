@@ -1,3 +1,4 @@
-from mutators.image.mutator import ImageMutator, ImageOptions
+from mutators.image.budget import ImageOptions
+from mutators.image.mutator import ImageMutator
 
 __all__ = ["ImageMutator", "ImageOptions"]
