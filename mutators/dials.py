@@ -83,17 +83,14 @@ class Dials:
         share = (share * is_turned)[:, None]
         others = shares * (1 - chosen)
         if self._is_shared:
-            room = ((1 - share.abs()) / others.abs().sum(1, keepdim=True).clamp_(min=1e-12)).clamp_(0, 1)
-            # Rounding may leave an untouched row a hair over 1; it must stay as it is all the same.
-            others *= torch.maximum(room, ~is_turned[:, None])
+            _give_way(others, share[:, 0], is_turned)
         return others.addcmul_(chosen, share)
 
     @staticmethod
     def snap(shares: Tensor, dial: int, share: Tensor, is_fresh: Tensor) -> None:
         """Sets a dial that has only fixed steps. Where it was just turned it may have risen, so others give way."""
         shares[:, dial] = 0
-        room = ((1 - share.abs()) / shares.abs().sum(1).clamp_(min=1e-12)).clamp_(max=1)
-        shares *= torch.maximum(room, ~is_fresh)[:, None]
+        _give_way(shares, share, is_fresh)
         shares[:, dial] = share
 
     def describe(self, shares: Tensor, settings: Tensor) -> list[dict[str, Any]]:
@@ -102,3 +99,10 @@ class Dials:
             {name: float(f"{value:.4g}") for name, share, value in zip(self.names, *row, strict=True) if share}
             for row in zip(shares.tolist(), settings.tolist(), strict=True)
         ]
+
+
+def _give_way(others: Tensor, share: Tensor, is_turned: Tensor) -> None:
+    """In the rows where a dial was turned to `share`, scales the others down until all of them fit."""
+    room = ((1 - share.abs()) / others.abs().sum(1).clamp_(min=1e-12)).clamp_(0, 1)
+    # Rounding may leave an untouched row a hair over 1; it must stay as it is all the same.
+    others *= torch.maximum(room, ~is_turned)[:, None]

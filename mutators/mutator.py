@@ -125,6 +125,9 @@ class Mutator(ABC):
             raise MutatorError("None of the chosen operators can change these inputs. Choose others.")
         return (weights / weights.sum()).to(self.device)
 
+    def operators_in_use(self) -> list[str]:
+        return [name for name, weight in zip(self.operators, self.operator_weights(), strict=True) if weight]
+
     def _operator_at(self, quantiles: Tensor) -> Tensor:
         if not hasattr(self, "_cumulative"):
             cumulative = self.operator_weights().cumsum(0)

@@ -70,6 +70,6 @@ def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | No
         layer=subject.target.layer.name,
         layers=[TraceableLayer(layer.name, layer.type_name, layer.steps, layer.width) for layer in subject.layers],
         batching=subject.batching,
-        operators=[name for name, weight in zip(mutator.operators, mutator.operator_weights(), strict=True) if weight],
+        operators=mutator.operators_in_use(),
         mutation=resolved.mutation,
     )

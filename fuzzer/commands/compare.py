@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from fuzzer import parts
+from fuzzer.commands.folders import is_occupied
 from fuzzer.commands.run import run
 from fuzzer.commands.status import history
 from fuzzer.config import read_config
@@ -64,7 +65,7 @@ def compare(
         raise UserError("Give at least one strategy, and --repeats of at least 1.")
     for name in strategies:  # Before the first of what may be hours of runs.
         parts.strategy(project.changed(strategy=name))
-    if out is not None and Path(out).exists() and (not Path(out).is_dir() or any(Path(out).iterdir())):
+    if out is not None and is_occupied(Path(out)):
         raise UserError(f"{out} already exists. Give --out a new folder.")
     contenders = {}
     with TemporaryDirectory(prefix="tracefuzz-") as scratch:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
+from fuzzer.commands.folders import is_occupied
 from fuzzer.commands.run import OnProgress, run
 from fuzzer.config import Limits, validate
 from fuzzer.errors import UserError
@@ -31,7 +32,7 @@ def demo(
     """Trains a small LSTM on MNIST, fuzzes it, and draws its failures, all in a new folder."""
     validate(Limits, {"executions": executions, "time": time, "workers": workers}, "the options")
     folder = Path(out) if out is not None else _unused_name()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if is_occupied(folder):
         raise UserError(f"{folder} already exists. Give --out a new folder, or leave it out.")
     campaign, picture = folder / "campaign", folder / "failures.png"
     if executions is None and time is None:

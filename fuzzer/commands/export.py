@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from fuzzer.commands.folders import is_occupied
 from fuzzer.data.media import MEDIA
 from fuzzer.errors import CampaignError, UserError
 from fuzzer.store.campaign import Reader, read_campaign
@@ -37,7 +38,7 @@ def export(campaign: str | Path, out: str | Path, *, queue: bool = False) -> Exp
         raise UserError(
             f"Cannot write {path.suffix} files. Export to NAME.npz, or to a folder, which gets an index.csv."
         )
-    if path.exists() and (is_archive or not path.is_dir() or any(path.iterdir())):
+    if is_occupied(path) or (is_archive and path.exists()):
         raise UserError(f"{path} already exists. Remove it, or export to another name.")
     with read_campaign(Path(campaign)) as reader, _appearing_whole(path) as partial:
         tests = list(reader.tests("queue" if queue else "failures"))

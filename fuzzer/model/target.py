@@ -38,7 +38,9 @@ class Target:
         floats = (weight.dtype for weight in self.model.parameters() if weight.is_floating_point())
         self._dtype = next(floats, torch.float32)
         self._parameters = _parameter_names(_innermost(self.model))
-        self._takes_lengths = "lengths" in _parameter_names(self._preprocess or _innermost(self.model))
+        self._takes_lengths = "lengths" in (
+            _parameter_names(self._preprocess) if self._preprocess else self._parameters
+        )
         self._decodes_lengths = self._postprocess is not None and "lengths" in _parameter_names(self._postprocess)
         self._lengths_device = device
         self._is_running = self._is_rough = False
@@ -66,7 +68,9 @@ class Target:
 
     def place_lengths(self, example: Batch) -> None:
         """Packing wants lengths on the CPU, and masks want them on the GPU. Only trying tells which a model does."""
-        for device in dict.fromkeys((self.device, torch.device("cpu"))) if self.device.type != "cpu" else ():
+        if self.device.type == "cpu":
+            return
+        for device in (self.device, torch.device("cpu")):
             self._lengths_device = device
             with suppress(Exception):
                 self.outputs(example)

@@ -31,7 +31,7 @@ class AutoSearch(Search):
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
         mutator = self.mutator
-        used = {name for name, weight in zip(mutator.operators, mutator.operator_weights(), strict=True) if weight}
+        used = set(mutator.operators_in_use())
         if used & set(mutator.chosen) and used - set(mutator.chosen):
             # Chosen values reach most faults, but users care most about those that could happen by themselves.
             self._climbs = [

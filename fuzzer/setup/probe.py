@@ -44,8 +44,8 @@ def read_acceptable_seeds(target: Target, source: Source) -> Block:
 def _try_shapes(target: Target, items: Items) -> None:
     groups = sorted(batchable(items), key=len, reverse=True)
     for rows in groups[:_MOST_SHAPES_TRIED]:
-        # One seed that makes the model raise is only left out; the model is at fault if several do.
         target.place_lengths(Batch.of([items[rows[0]]], target.device))
+        # One seed that makes the model raise is only left out; the model is at fault if several do.
         refusals = (_refusal(target, Batch.of([items[row]], target.device)) for row in rows[:3])
         if (first := next(refusals)) and all(refusals):
             raise first
