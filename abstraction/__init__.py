@@ -1,8 +1,9 @@
 """What a model did: traces, their abstraction, and coverage criteria."""
 
 from abstraction.chain import MarkovChain
-from abstraction.criterion import Criterion
-from abstraction.deepstellar import CRITERIA, bscov, btcov, sbcov, wscov, wtcov
+from abstraction.criteria import CRITERIA
+from abstraction.criterion import Calibrated, Criterion, measure_ranges
+from abstraction.deepstellar import bscov, btcov, sbcov, wscov, wtcov
 from abstraction.errors import AbstractionError
 from abstraction.grid import Grid
 from abstraction.layers import Layer, choose_layer, find_layers
@@ -15,6 +16,7 @@ __all__ = [
     "CRITERIA",
     "Abstraction",
     "AbstractionError",
+    "Calibrated",
     "Criterion",
     "Grid",
     "Layer",
@@ -25,6 +27,7 @@ __all__ = [
     "btcov",
     "choose_layer",
     "find_layers",
+    "measure_ranges",
     "sbcov",
     "stsim",
     "ttsim",

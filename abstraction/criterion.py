@@ -1,11 +1,13 @@
 """What every coverage criterion has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from abstraction.ranges import Ranges
 from abstraction.trace import Trace
 
 Summariser = Callable[[Trace], Trace]
@@ -18,6 +20,8 @@ class Criterion(ABC):
     criteria with the same summariser share its result. `features` then reads many summaries at once.
     """
 
+    signal = "h"
+    """What it reads: the traced layer's states, one of its gates, or the whole model's `neurons`."""
     summarise: Summariser
     weights: Tensor
     """One non-negative weight per feature."""
@@ -26,6 +30,10 @@ class Criterion(ABC):
     def features(self, summary: Trace) -> Tensor:
         """The features that each input reaches, int64 `[B, K]`, with -1 in unused places."""
 
+    def losses(self, summary: Trace, features: Tensor) -> Tensor | None:
+        """How far each input is from reaching each of `features`, `[B, F]`; None if the criterion cannot tell."""
+        return None
+
     def coverage(self, *traces: Trace) -> float:
         """The criterion's value for a suite, given in one or more batches."""
         reached = torch.zeros(len(self.weights) + 1, dtype=torch.bool, device=self.weights.device)
@@ -33,3 +41,37 @@ class Criterion(ABC):
             reached[self.features(self.summarise(trace))] = True
         total = float(self.weights.sum())
         return float(self.weights[reached[:-1]].sum()) / total if total else 0.0
+
+
+class Calibrated(Criterion):
+    """A criterion that takes its thresholds, or its size, from the training data."""
+
+    needs_all_data: ClassVar[bool] = True
+    """Otherwise one batch tells it all that it needs."""
+
+    def measure(self, summary: Trace) -> Trace:
+        """The values whose statistics it needs. NaN stands for none."""
+        return summary
+
+    @abstractmethod
+    def calibrate(self, ranges: Ranges) -> None:
+        """Sets the thresholds and `weights`."""
+
+
+def measure_ranges(criteria: Mapping[str, Calibrated], training: Iterable[Mapping[str, Trace]]) -> dict[str, Ranges]:
+    """What each criterion is calibrated with, from one pass over batches of signals."""
+    ranges: dict[str, Ranges] = {}
+    for signals in training if criteria else ():
+        readings = {(criterion.signal, criterion.summarise) for criterion in criteria.values()}
+        summaries = {(signal, summarise): summarise(signals[signal]) for signal, summarise in readings}
+        for name, criterion in criteria.items():
+            more = Ranges.of(criterion.measure(summaries[criterion.signal, criterion.summarise]))
+            ranges[name] = ranges[name].merged(more) if name in ranges else more
+        if not any(criterion.needs_all_data for criterion in criteria.values()):
+            break
+    return ranges
+
+
+def features_where(is_met: Tensor) -> Tensor:
+    """From one condition a column, `[B, K]`, to features."""
+    return is_met.long().mul_(torch.arange(1, is_met.shape[1] + 1, device=is_met.device)).sub_(1)

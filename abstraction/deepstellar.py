@@ -101,8 +101,3 @@ def _checked(weights: Tensor, features: Tensor, inverted: bool) -> Tensor:
             f"Custom weights must be {len(features)} finite, non-negative numbers, and at most 1 if they are inverted."
         )
     return weights
-
-
-CRITERIA: dict[str, Callable[..., Criterion]] = {
-    criterion.__name__: criterion for criterion in (bscov, wscov, sbcov, btcov, wtcov)
-}

@@ -57,12 +57,12 @@ def _as_trace(value: Tensor | PackedSequence, batch_size: int, batch_axis: int, 
 
 def find_layers(model: nn.Module, call: Callable[[int], object]) -> list[Layer]:
     """The traceable layers, in the order in which they finish. `call(n)` runs the model on n equal inputs."""
-    layers = _survey(model, call, "module")
+    layers = survey(model, call, "module")
     has_weights = any(layer.role in ("recurrent", "convolution", "dense") for layer in layers)
     is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in model.modules())
     if has_weights and not is_scripted and not any(layer.is_presorted for layer in layers):
         return layers
-    operators = _survey(model, call, "operator")
+    operators = survey(model, call, "operator")
     if not has_weights:
         return operators or layers
     # Only the operators show how a batch was sorted for packing, and RNNs inside scripted parts.
@@ -108,7 +108,8 @@ class _Call:
     """Those of the convolution just before, if the latest layer with weights was one."""
 
 
-def _survey(model: nn.Module, call: Callable[[int], object], tap: Tap) -> list[Layer]:
+def survey(model: nn.Module, call: Callable[[int], object], tap: Tap) -> list[Layer]:
+    """The layers that one way of tapping shows."""
     # The batch axis is the one that grows with the batch.
     two, three = (_record(model, call, size, tap) for size in (2, 3))
     layers = (_describe(calls, three.get(name, []), tap) for name, calls in two.items())
@@ -124,7 +125,7 @@ def _record(model: nn.Module, call: Callable[[int], object], size: int, tap: Tap
         if sighting.role in ("recurrent", "convolution", "dense"):
             channels = sighting.value.data.shape[1] if sighting.role == "convolution" else None
         earlier = calls.pop(sighting.name, [])
-        calls[sighting.name] = [*earlier, _Call(sighting, _sample(sighting.value), channels)]
+        calls[sighting.name] = [*earlier, _Call(sighting._replace(arguments=()), _sample(sighting.value), channels)]
 
     tapped = OperatorTap(OperatorTap.owners(model), listen)
     with torch.inference_mode(), tapped if tap == "operator" else tap_modules(tappable_modules(model), listen):
@@ -145,7 +146,7 @@ def _describe(two: list[_Call], three: list[_Call], tap: Tap) -> Layer | None:
     batch_axis = axes.pop()
     if axes or batch_axis is None:
         return None
-    name, type_name, role, value = two[0].sighting
+    name, type_name, role, value, _ = two[0].sighting
     shape, channels = (() if isinstance(value, PackedSequence) or value.is_nested else value.shape), two[0].channels
     # After a convolution, channels come first, unless the model has moved them to the end.
     channels_first = channels is not None and len(shape) > 2 and (shape[1] == channels or shape[-1] != channels)

@@ -1,7 +1,7 @@
 """DeepStellar's abstraction of a model: principal components, a grid over them, and a Markov chain."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -12,10 +12,12 @@ from torch import Tensor
 from abstraction.chain import MarkovChain
 from abstraction.grid import CellKeys, Grid
 from abstraction.pca import StreamingPCA
+from abstraction.ranges import Ranges
 from abstraction.spool import Spool
 from abstraction.trace import Trace
 
 _MOST_BYTES_KEPT = 3 * 2**27
+_RANGES = "ranges/"
 _CHAIN_FIELDS = ("cells", "visits", "starts", "transitions", "counts")
 
 
@@ -27,6 +29,8 @@ class Abstraction:
     """`[K, D]`"""
     grid: Grid
     chain: MarkovChain
+    ranges: dict[str, Ranges] = field(default_factory=dict)
+    """Further statistics of the same data, by the criterion that needs them."""
 
     @classmethod
     def fit(
@@ -85,6 +89,7 @@ class Abstraction:
             "upper": self.grid.upper,
             "partitions": torch.tensor(self.grid.partitions),
         }
+        tensors |= {_RANGES + name: torch.stack(ranges) for name, ranges in self.ranges.items()}
         return safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()})
 
     @classmethod
@@ -95,6 +100,7 @@ class Abstraction:
             tensors["components"],
             Grid(tensors["lower"], tensors["upper"], partitions),
             MarkovChain(partitions, *(tensors[name] for name in _CHAIN_FIELDS)),
+            {key.removeprefix(_RANGES): Ranges(*parts) for key, parts in tensors.items() if key.startswith(_RANGES)},
         )
 
 

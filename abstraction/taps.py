@@ -19,6 +19,8 @@ class Sighting(NamedTuple):
     type_name: str
     role: Role
     value: Tensor | PackedSequence
+    arguments: Sequence[Any] = ()
+    """An operator's."""
 
 
 Listener = Callable[[Sighting], None]
@@ -138,7 +140,7 @@ class OperatorTap(TorchDispatchMode):
         if operator in _SEQUENCE_OPERATORS and func is func.overloadpacket.data:
             value, weights = self._packed(value, args[1]), args[3][0]
         if weights is not None:
-            self._listen(Sighting(self._name(operator, id(weights)), operator, role, value))
+            self._listen(Sighting(self._name(operator, id(weights)), operator, role, value, args))
         return output
 
     def _note_sort(self, values: Tensor, order: Tensor) -> None:

@@ -42,6 +42,14 @@ class Trace:
             return self.states[self.mask]
         return (self.states.transpose(0, 1) if self._is_time_major else self.states).flatten(0, 1)
 
+    def extremes(self) -> tuple[Tensor, Tensor]:
+        """Each input's lowest and highest value, `[B]`."""
+        states = self.states.detach()
+        if self.lengths is None:
+            return states.amin((1, 2)).float(), states.amax((1, 2)).float()
+        lowest, highest = states.amin(2).float(), states.amax(2).float()
+        return lowest.masked_fill_(~self.mask, torch.inf).amin(1), highest.masked_fill_(~self.mask, -torch.inf).amax(1)
+
     def masked(self, mask: Tensor) -> "Trace":
         """Only the steps where `mask` `[B, T]` is set, moved to the front."""
         mask = mask.to(self.states.device, torch.bool)

@@ -1,59 +1,98 @@
 """Runs an unedited model and returns one layer's trace beside its output."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from abstraction.errors import AbstractionError
+from abstraction.gates import no_such_signal, read_gates
 from abstraction.layers import Layer, choose_layer, find_layers
-from abstraction.taps import Listener, OperatorTap, Sighting, tap_modules, tappable_modules
+from abstraction.neurons import Neurons
+from abstraction.taps import OperatorTap, Sighting, tap_modules, tappable_modules
 from abstraction.trace import Trace
+
+Signals = dict[str, Trace]
+"""`h`, the traced layer's states, and whichever of its gates and of the model's `neurons` were asked for."""
 
 
 class Tracer:
     """Traces one layer. The model is left as it was between calls."""
 
-    def __init__(self, model: nn.Module, layer: Layer) -> None:
-        self.model = model
-        self.layer = layer
+    def __init__(self, model: nn.Module, layer: Layer, neurons: Neurons | None = None) -> None:
+        self.model, self.layer, self.neurons = model, layer, neurons
         self._owners = OperatorTap.owners(model)
         self._modules = {name: entry for name, entry in tappable_modules(model).items() if name == layer.name}
 
     @classmethod
     def of(cls, model: nn.Module, example: Tensor, layer: str | None = None) -> "Tracer":
         """For a model that takes one tensor, of which `example` is a batch."""
-        layers = find_layers(model, lambda size: model(torch.cat([example[:1]] * size)))
-        return cls(model, choose_layer(layers, layer))
 
-    def __call__(self, inputs: Tensor) -> tuple[Any, Trace]:
-        """The output and the trace of a model that takes one tensor."""
+        def call(size: int) -> Any:
+            return model(torch.cat([example[:1]] * size))
+
+        return cls(model, choose_layer(find_layers(model, call), layer), Neurons(model, call))
+
+    def __call__(self, inputs: Tensor, signal: str = "h") -> tuple[Any, Trace]:
+        """The output and one signal of a model that takes one tensor."""
         with torch.inference_mode():
-            return self.trace(lambda: self.model(inputs), len(inputs))
+            output, signals = self.trace(lambda: self.model(inputs), len(inputs), [signal])
+        return output, signals[signal]
 
-    def trace(self, call: Callable[[], Any], batch_size: int) -> tuple[Any, Trace]:
-        """The result of `call`, which runs the model in any way under inference mode, and the trace."""
-        parts: list[Trace] = []
+    def needs_inference_mode(self, names: Collection[str]) -> bool:
+        """With gradients on, torch takes its recurrent operators apart before they can be seen."""
+        return self.layer.tap == "operator" or bool(_gates_among(names))
+
+    def trace(self, call: Callable[[], Any], batch_size: int, names: Collection[str] = ()) -> tuple[Any, Signals]:
+        """The result of `call`, which runs the model in any way, and the signals."""
+        states: list[Trace] = []
+        calls: list[Sighting] = []
 
         def listen(sighting: Sighting) -> None:
             if sighting.name == self.layer.name:
                 part = self.layer.read(sighting.value, batch_size)
-                parts.append(Trace(part.states.clone(), part.lengths) if self.layer.overwritten else part)
+                states.append(Trace(part.states.clone(), part.lengths) if self.layer.overwritten else part)
 
-        with self._tap(listen):
+        def listen_to_operators(sighting: Sighting) -> None:
+            if self.layer.tap == "operator":
+                listen(sighting)
+            if gates and sighting.name == self.layer.name and sighting.role == "recurrent":
+                value: Any = sighting.value
+                calls.append(sighting._replace(value=value.clone()) if self.layer.overwritten else sighting)
+
+        gates = _gates_among(names)
+        with ExitStack() as taps:
+            if "neurons" in names:
+                assert self.neurons is not None, "a tracer for neurons must be given them"
+                read_neurons = taps.enter_context(self.neurons.watching(batch_size))
+            if self.layer.tap == "module":
+                taps.enter_context(tap_modules(self._modules, listen))
+            if self.needs_inference_mode(names):
+                taps.enter_context(OperatorTap(self._owners, listen_to_operators))
             output = call()
-        if not parts:
+        if not states:
             raise AbstractionError(
                 f"The traced layer {self.layer.name!r} did not run for these inputs. Name one that always does."
             )
-        return output, _end_to_end(parts)
+        signals = {"h": _end_to_end(states)} | ({"neurons": read_neurons()} if "neurons" in names else {})
+        return output, signals | self._gates(calls, gates, batch_size) if gates else signals
 
-    def _tap(self, listen: Listener) -> AbstractContextManager[object]:
-        if self.layer.tap == "operator":
-            return OperatorTap(self._owners, listen)
-        return tap_modules(self._modules, listen)
+    def _gates(self, calls: list[Sighting], names: list[str], batch_size: int) -> Signals:
+        if not calls:
+            raise no_such_signal(names[0])
+        parts = [read_gates(call.type_name, call.arguments, call.value, names) for call in calls]
+        return {name: _end_to_end([_unfolded(part[name], batch_size) for part in parts]) for name in names}
+
+
+def _gates_among(names: Collection[str]) -> list[str]:
+    return [name for name in names if name not in ("h", "neurons")]
+
+
+def _unfolded(trace: Trace, batch_size: int) -> Trace:
+    """Frames or sentences that the model folded into the batch become further steps."""
+    return Trace(trace.states.reshape(batch_size, -1, trace.states.shape[2]), trace.lengths)
 
 
 def _end_to_end(parts: list[Trace]) -> Trace:

@@ -43,7 +43,7 @@ def _jittered(images: Tensor) -> Tensor:
     return torch.where(torch.rand_like(grainy) < 0.03 * dots, 1 - grainy, grainy)
 
 
-def _fit(model: nn.Module, steps: int, augment: Callable[[Tensor], Tensor]) -> nn.Module:
+def fit(model: nn.Module, steps: int, augment: Callable[[Tensor], Tensor] = lambda images: images) -> nn.Module:
     def prepare_loss() -> Callable[[], Tensor]:
         x, y = (torch.from_numpy(np.load(DATA / "mnist/train.npz")[name]) for name in "xy")
 
@@ -57,9 +57,9 @@ def _fit(model: nn.Module, steps: int, augment: Callable[[Tensor], Tensor]) -> n
 
 
 def gru() -> nn.Module:
-    return _fit(DigitGru(), 3000, lambda images: images)
+    return fit(DigitGru(), 3000)
 
 
 def judge() -> nn.Module:
     torch.manual_seed(0)
-    return _fit(DigitJudge(), 6000, _jittered)
+    return fit(DigitJudge(), 6000, _jittered)

@@ -30,6 +30,7 @@ def _to_list(value: Any) -> Any:
 
 Duration = Annotated[float, BeforeValidator(_to_seconds), Field(gt=0)]
 CriterionName = Annotated[str, BeforeValidator(lambda name: name if ":" in str(name) else str(name).lower())]
+_Share = Annotated[float, Field(gt=0, le=1)]
 
 
 class Section(BaseModel):
@@ -49,11 +50,20 @@ class Columns(Section):
     ignore: list[str] = []
 
 
+class Goals(Section):
+    """Reasons to stop before the budget is spent."""
+
+    faults: PositiveInt | None = None
+    coverage: _Share | dict[CriterionName, _Share] | None = None
+    plateau: Duration | None = None
+
+
 class Limits(Section):
     """The part of the configuration that `resume` may change."""
 
     executions: PositiveInt | None = None
     time: Duration | None = None
+    until: Goals = Goals()
     workers: Annotated[int, Field(ge=0)] | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
 
@@ -62,6 +72,7 @@ class Config(Limits):
     """Every key is described in docs/configuration.md."""
 
     model: str
+    peers: Annotated[list[str], BeforeValidator(_to_list)] = []
     kind: str
     seeds: str
     train: str | None = None
@@ -80,6 +91,8 @@ class Config(Limits):
     strategy: str = "auto"
     guide: Annotated[list[CriterionName], Field(min_length=1), BeforeValidator(_to_list)] | None = None
     criteria: dict[CriterionName, dict[str, Any] | None] = {}
+    search: dict[str, Any] = {}
+    variants: dict[str, dict[str, Any]] = {}
     grid: GridOptions = GridOptions()
     mutation: dict[str, Any] = {}
     oracle: str | None = None
@@ -139,7 +152,7 @@ def _problem(schema: Any, detail: Mapping[str, Any]) -> str:
     if detail["type"] == "missing":
         return f"{key!r} is missing; add it."
     if detail["type"] != "extra_forbidden":
-        key = key.partition(".constrained")[0].partition(".literal")[0]
+        key = key.partition(".constrained")[0].partition(".literal")[0].partition(".dict[")[0]
         problem = "it must be a list, as in [a, b]" if detail["type"] == "tuple_type" else detail["msg"]
         return f"{key!r} is {detail['input']!r}: {problem.removeprefix('Value error, ')}."
     for part in detail["loc"][:-1]:

@@ -8,13 +8,14 @@ import torch
 from msgspec import msgpack
 from pydantic import ValidationError, validate_call
 
-from abstraction import CRITERIA, Abstraction, Criterion
+from abstraction import CRITERIA, Abstraction, Calibrated, Criterion
+from abstraction.criteria import DEEPSTELLAR
 from fuzzer.config import validate
 from fuzzer.errors import UserError, explain, needing_extra
 from fuzzer.model.calling import Outputs
-from fuzzer.oracles import ORACLES, Oracle
+from fuzzer.oracles import ORACLES, DisagreementOracle, Oracle
 from fuzzer.project import Project
-from fuzzer.search import STRATEGIES, Search, Strategy
+from fuzzer.search import STRATEGIES, Search, SearchOptions, Strategy
 from fuzzer.store.records import Answer
 from mutators import Context, Items, Mutator
 
@@ -25,13 +26,17 @@ KINDS = {
 }
 
 
-def mutator_class(project: Project) -> type[Mutator]:
+def kind_class(project: Project) -> type[Mutator]:
     chosen = project.choose("kind", project.config.kind, KINDS)
     if isinstance(chosen, str):
         module, name = chosen.split(":")
         with needing_extra(project.config.kind):
             chosen = getattr(import_module(module), name)
     return _subclass("kind", chosen, Mutator)
+
+
+def mutator_class(project: Project) -> type[Mutator]:
+    return strategy(project).mutators.get(project.config.kind) or kind_class(project)
 
 
 def build_mutator(project: Project, originals: Items, device: torch.device, material: Context | bytes) -> Mutator:
@@ -54,36 +59,68 @@ def strategy(project: Project) -> Strategy:
 def build_oracle(project: Project, labels: Sequence[Answer], outputs: Outputs, device: torch.device) -> Oracle:
     config = project.config
     assert config.oracle is not None, "resolved before any oracle is built"
+    if config.peers:
+        if config.oracle != "classes" or isinstance(outputs, list):
+            raise UserError("'peers' are compared by their class scores, and this model gives none. Remove the key.")
+        return DisagreementOracle(labels, outputs, config.tolerance, device, 1 + len(config.peers))
     chosen = _subclass("oracle", project.choose("oracle", config.oracle, ORACLES), Oracle)
     return chosen(labels, outputs, config.tolerance, device)
+
+
+def search_options(project: Project, mutator: Mutator) -> SearchOptions:
+    search = strategy(project).search
+    defaults = search.defaults(kind_class(project).medium, mutator)
+    where = f"'search', for the strategy {project.config.strategy}"
+    return validate(search.Options, defaults | project.config.search, where)
 
 
 def criterion_factories(project: Project) -> dict[str, Any]:
     """DeepStellar's five are always recorded, beside any that the configuration names."""
     config = project.config
-    names = dict.fromkeys([*CRITERIA, *config.criteria, *(config.guide or ())])
-    return {name: project.choose("criterion", name, CRITERIA) for name in names}
+    names = dict.fromkeys([*DEEPSTELLAR, *(config.guide or ()), *config.criteria])
+    return {
+        name: project.choose("criterion", str((config.criteria.get(name) or {}).get("like", name)), CRITERIA)
+        for name in names
+    }
+
+
+def uncalibrated_criteria(project: Project) -> dict[str, Calibrated]:
+    """Those that need statistics of the training data, and nothing else."""
+    return {
+        name: _build_criterion(project, name, factory)
+        for name, factory in criterion_factories(project).items()
+        if isinstance(factory, type) and issubclass(factory, Calibrated)
+    }
 
 
 def build_criteria(project: Project, abstraction: Abstraction) -> dict[str, Criterion]:
-    criteria = {}
-    for name, factory in criterion_factories(project).items():
-        options = dict(project.config.criteria.get(name) or {})
-        if ":" in str(options.get("weights")):
-            options["weights"] = project.load("weights", options["weights"])
-        if name in CRITERIA:
-            factory = validate_call(config={"arbitrary_types_allowed": True})(factory)
-        try:
-            criteria[name] = factory(abstraction, **options)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise UserError(
-                f"In 'criteria.{name}': {problem['loc'][0]!r} is {problem['input']!r}: {problem['msg']}. "
-                "docs/coverage.md lists each criterion's options."
-            ) from None
-        except Exception as error:
-            raise UserError(f"Cannot build the criterion {name!r}: {explain(error)}.") from error
-    return criteria
+    calibrated = uncalibrated_criteria(project)
+    for name, criterion in calibrated.items():
+        if not abstraction.ranges[name].counts.any():
+            raise UserError(f"No training input has the steps that {name!r} is to watch. Move its 'window'.")
+        criterion.calibrate(abstraction.ranges[name])
+    return {
+        name: calibrated.get(name) or _build_criterion(project, name, factory, abstraction)
+        for name, factory in criterion_factories(project).items()
+    }
+
+
+def _build_criterion(project: Project, name: str, factory: Any, *arguments: Any) -> Any:
+    options = {key: value for key, value in (project.config.criteria.get(name) or {}).items() if key != "like"}
+    if ":" in str(options.get("weights")):
+        options["weights"] = project.load("weights", options["weights"])
+    if factory in DEEPSTELLAR.values():
+        factory = validate_call(config={"arbitrary_types_allowed": True})(factory)
+    try:
+        return factory(*arguments, **options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(
+            f"In 'criteria.{name}': {problem['loc'][0]!r} is {problem['input']!r}: {problem['msg']}. "
+            "docs/coverage.md lists each criterion's options."
+        ) from None
+    except Exception as error:
+        raise UserError(f"Cannot build the criterion {name!r}: {explain(error)}.") from error
 
 
 def _subclass(key: str, chosen: Any, base: type) -> Any:

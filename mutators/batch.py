@@ -14,7 +14,7 @@ Item: TypeAlias = NDArray[Any] | str
 """One input: 8-bit pixels, 16-bit samples, single-precision numbers, or text."""
 Items: TypeAlias = NDArray[Any] | Sequence[Item]
 
-_FULL_SCALE = {torch.uint8: 255, torch.int16: 32768}
+FULL_SCALE = {torch.uint8: 255, torch.int16: 32768}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Batch:
         if isinstance(self.values, list):
             return list(self.values)
         scaled = self.values.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-        return scaled.div_(_FULL_SCALE[self.values.dtype]) if self.values.dtype in _FULL_SCALE else scaled
+        return scaled.div_(FULL_SCALE[self.values.dtype]) if self.values.dtype in FULL_SCALE else scaled
 
     def items(self) -> list[Item]:
         if isinstance(self.values, list):

@@ -47,9 +47,13 @@ AroundOne = Annotated[tuple[float, float], around(1, least=0)]
 class Dials:
     """Settings kept as signed shares of their ranges, `[B, N]`."""
 
-    def __init__(self, ranges: Mapping[str, Range], device: torch.device, is_shared: bool = True) -> None:
-        """If the budget `is_shared`, the shares' sizes sum to at most 1."""
-        self._is_shared = is_shared
+    def __init__(
+        self, ranges: Mapping[str, Range], device: torch.device, is_shared: bool = True, push_reach: float = 1.0
+    ) -> None:
+        """If the budget `is_shared`, the shares' sizes sum to at most 1. The more `push_reach` is above 1, the more
+        pushes go all the way to an end.
+        """
+        self._is_shared, self._push_reach = is_shared, push_reach
         self.names = list(ranges)
         low, self._rest, high = torch.tensor(list(ranges.values()), dtype=torch.float32, device=device).T
         self._below, self._above = self._rest - low, high - self._rest
@@ -79,7 +83,9 @@ class Dials:
         else:
             draw -= negative_part
             share = draw / torch.where(draw < 0, negative_part, 1 - negative_part).clamp_(min=1e-12)
-            share = share.sign() * share.abs() ** _PUSH if manner == "push" else share
+            share = (
+                share.sign() * (share.abs() ** _PUSH * self._push_reach).clamp_(max=1) if manner == "push" else share
+            )
         share = (share * is_turned)[:, None]
         others = shares * (1 - chosen)
         if self._is_shared:

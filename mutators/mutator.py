@@ -151,6 +151,10 @@ class Mutator(ABC):
         """Which recipes use any of `operators`. It is only asked about `chosen` and `competing`."""
         return torch.zeros_like(recipes.origins, dtype=torch.bool)
 
+    def is_beyond_radius(self, recipes: Recipes) -> Tensor | None:
+        """Which mutants have gone too far to inherit their original's label. Most kinds make none that do."""
+        return None
+
     def groups(self, recipes: Recipes) -> list[Tensor]:
         """Which rows can be rendered together."""
         return [torch.arange(len(recipes), device=self.device)]
@@ -170,6 +174,30 @@ class Mutator(ABC):
     @abstractmethod
     def describe(self, recipes: Recipes) -> list[Description]:
         """Each recipe's operators and their settings, as JSON values."""
+
+
+class Steerable(Mutator):
+    """A mutator that a gradient can steer. A change is a float `[B, width]` to add to the flattened original."""
+
+    units: Tensor | float = 1.0
+    """How much the model's input moves for a change of 1."""
+
+    @property
+    @abstractmethod
+    def reach(self) -> float:
+        """How far FGSM moves each value."""
+
+    @abstractmethod
+    def confine(self, origins: Tensor, changes: Tensor) -> Tensor:
+        """The changes, pulled inside the budget."""
+
+    @abstractmethod
+    def recipes(self, origins: Tensor, changes: Tensor) -> Recipes:
+        """The quantised mutants nearest to confined `changes`, and within budget."""
+
+    @abstractmethod
+    def random_changes(self, origins: Tensor, generator: torch.Generator) -> Tensor:
+        """About as large as the budget."""
 
 
 def split_by_key(keys: Tensor) -> list[Tensor]:

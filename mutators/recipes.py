@@ -46,15 +46,20 @@ def rows_where(condition: Tensor) -> Tensor:
 def distinct_rows(keys: Tensor, values: Tensor, last: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """One row for each distinct key and float32 `values`, and each row's place among those.
 
-    Rows set in `last` come last. Rows are told apart by a 62-bit hash, which is far faster than comparing them.
+    Rows set in `last` come last. Rows are told apart by a hash, which is far faster than comparing them.
     """
-    factors = _hash_factors(values.shape[1] + 1, keys.device)
-    words = values.contiguous().view(torch.int32).long()
-    # Folding the high bits down keeps settings that end in many zero bits from wasting the hash.
-    hashes = ((words ^ (words >> 16)) * factors[1:]).sum(1).add_(keys * factors[0]) >> 2 & (2**62 - 1)
+    hashes = hash_rows(keys, values)
     distinct, places = (hashes if last is None else hashes.add_(last, alpha=2**62)).unique(return_inverse=True)
     rows = torch.arange(len(keys), device=keys.device)
     return torch.empty_like(distinct).scatter_(0, places, rows), places
+
+
+def hash_rows(keys: Tensor, values: Tensor) -> Tensor:
+    """62 bits for each key and its row of float32 `values`."""
+    factors = _hash_factors(values.shape[1] + 1, keys.device)
+    words = values.contiguous().view(torch.int32)
+    # Folding the high bits down keeps settings that end in many zero bits from wasting the hash.
+    return (words ^ (words >> 16)).long().mul_(factors[1:]).sum(1).add_(keys * factors[0]) >> 2 & (2**62 - 1)
 
 
 @lru_cache

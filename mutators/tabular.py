@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeF
 from torch import Tensor
 
 from mutators.batch import Batch, Items
-from mutators.mutator import Context, Description, MutationOptions, Mutator, MutatorError
+from mutators.mutator import Context, Description, MutationOptions, MutatorError, Steerable
 from mutators.recipes import Recipes, integers, uniform
 
 
@@ -42,12 +42,17 @@ class TabularOptions(MutationOptions):
     """By a column's name or number."""
 
 
-class TabularMutator(Mutator):
+class TabularMutator(Steerable):
     """For float32 originals `[F]`. A recipe holds each feature's shift, as a share of its largest."""
 
     medium = "tabular"
     Options = TabularOptions
     options: TabularOptions
+
+    @classmethod
+    def defaults(cls, originals: Items, paper: str | None) -> dict[str, Any]:
+        # Its failures are disagreements, which need no label: only the rules and the ranges hold it back.
+        return {"radius": 5} if paper == "deepxplore" else {}
 
     @classmethod
     def gather(cls, originals: Items, options: TabularOptions, context: Context) -> list[dict[str, Any]]:
@@ -77,6 +82,21 @@ class TabularMutator(Mutator):
         self._movable = (self._down + self._up).nonzero()[:, 0]
         if not len(self._movable):
             raise MutatorError("No feature can change. Give more seeds or 'train', or a 'step' in some feature's rule.")
+        # Standard deviations, unless a rule gives the step.
+        self.units = torch.maximum(self._down, self._up) / options.radius
+
+    @property
+    def reach(self) -> float:
+        return self.options.radius
+
+    def confine(self, origins: Tensor, changes: Tensor) -> Tensor:
+        return changes.clamp(-self.reach * self._down.sign(), self.reach * self._up.sign())
+
+    def recipes(self, origins: Tensor, changes: Tensor) -> Recipes:
+        return Recipes(origins, changes / self.reach)
+
+    def random_changes(self, origins: Tensor, generator: torch.Generator) -> Tensor:
+        return (2 * uniform(generator, len(origins), self.width) - 1) * self.reach
 
     def apply(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
         """Shifts one random feature, and each of the others with a chance that is itself random."""

@@ -13,9 +13,11 @@ from fuzzer.engine.worker import Worker
 from fuzzer.oracles import ClassOracle, NumberOracle
 from fuzzer.search import Arena
 from fuzzer.search.pursuits import Pursuits
+from fuzzer.search.repeats import Repeats
 from fuzzer.setup.resuming import reload_target
 from fuzzer.store.campaign import read_campaign
 from fuzzer.store.records import Budget, Lead
+from mutators import Recipes
 from mutators.image import ImageMutator
 from mutators.recipes import weighted_choice
 from tests.support import run
@@ -83,3 +85,13 @@ def test_weighted_choice_gives_each_its_share(weights, count):
     weights = torch.tensor(weights)
     counts = weighted_choice(weights, count, torch.Generator().manual_seed(count)).bincount(minlength=len(weights))
     assert ((counts - count * weights / weights.sum()).abs() < 1.001).all() and not counts[weights == 0].any()
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3)), min_size=1, max_size=9), max_size=4))
+def test_a_repeat_is_a_recipe_that_was_drawn_before(batches):
+    repeats, seen = Repeats(CPU), []
+    for batch in batches:
+        origins, values = torch.tensor(batch).T
+        expected = [recipe in seen + batch[:place] for place, recipe in enumerate(batch)]
+        assert repeats.among(Recipes(origins, values.float()[:, None] / 3)).tolist() == expected
+        seen += batch

@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 
 import fuzzer
-from abstraction import CRITERIA, Abstraction, Tracer
+from abstraction import Abstraction, Tracer
+from abstraction.criteria import DEEPSTELLAR
 from fuzzer.store.campaign import read_campaign
 from tests.support import add_code, assert_consistent, contents, run
 
@@ -73,7 +74,7 @@ def test_one_seed_gives_identical_results(toy, tmp_path, strategy):
     assert contents(tmp_path / "first") == contents(tmp_path / "second") != contents(tmp_path / "other")
 
 
-@pytest.mark.parametrize("guide", [*CRITERIA, ["bscov", "SBCov"]])
+@pytest.mark.parametrize("guide", [*DEEPSTELLAR, ["bscov", "SBCov"]])
 def test_reported_coverage_is_that_of_the_exported_queue(toy, digits, out, tmp_path, guide):
     status = run(toy, out, guide=guide, criteria={"wtcov": {"inverted": True}})
     assert all(status.coverage[name] > fuzzer.history(out)[0].coverage[name] for name in status.guide)
@@ -85,7 +86,7 @@ def test_reported_coverage_is_that_of_the_exported_queue(toy, digits, out, tmp_p
     assert output.argmax(1).tolist() == queue["label"].tolist()
     with read_campaign(out) as campaign:
         abstraction = Abstraction.from_bytes(campaign.profile())
-    for name, criterion in CRITERIA.items():
+    for name, criterion in DEEPSTELLAR.items():
         options = {"inverted": True} if name == "wtcov" else {}
         assert criterion(abstraction, **options).coverage(trace) == pytest.approx(status.coverage[name], abs=0.004)
 

@@ -9,6 +9,7 @@ import torch
 
 import fuzzer
 from fuzzer.config import read_config
+from fuzzer.model.runner import Reading
 from fuzzer.project import Project
 from fuzzer.setup.subject import load_subject
 from mutators import Batch
@@ -233,9 +234,10 @@ def test_an_input_s_trace_and_output_do_not_depend_on_its_batch(sequences, out, 
     subject = load_subject(Project(*read_config(config, {})))
     assert subject.batching == batching
     batch = Batch.of(subject.mutator.originals, subject.target.device)
-    together = subject.runner.run(batch, [lambda trace: trace])
+    together = subject.runner.run(batch, [Reading()])
     for row in range(len(batch)):
-        output, trace = subject.target.run(batch[[row]])
+        output, signals = subject.target.run(batch[[row]])
+        trace = signals["h"]
         torch.testing.assert_close(together.outputs[row], output[0])
         torch.testing.assert_close(together.summaries[0][torch.tensor([row])].vectors(), trace.vectors())
     assert run(config, out, 300).unconfirmed == 0

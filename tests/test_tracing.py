@@ -109,7 +109,7 @@ def test_packed_traces_keep_the_batch_s_order_and_lengths(sorts, lengths):
     model, lengths = Packing(sorts), torch.tensor(lengths)
     layers = find_layers(model, lambda size: model(X[[0] * size], torch.full((size,), 7)))
     with torch.inference_mode():
-        _, trace = Tracer(model, choose_layer(layers)).trace(lambda: model(X, lengths), len(X))
+        trace = Tracer(model, choose_layer(layers)).trace(lambda: model(X, lengths), len(X))[1]["h"]
         assert trace.lengths.tolist() == lengths.tolist()
         for row, length in enumerate(lengths):
             torch.testing.assert_close(trace.states[row, :length], model.rnn(X[row, :length])[0])

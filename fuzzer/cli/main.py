@@ -33,6 +33,9 @@ Time = Annotated[str | None, Option(metavar="90s", help="How long to fuzz, such 
 Workers = Annotated[int | None, Option(metavar="N", help="By default one per GPU or core. 0 runs without Ray.")]
 Address = Annotated[str | None, Option(metavar="RAY", help="Join this Ray cluster rather than start a local one.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of CONFIG.")]
+Until = Annotated[
+    list[str] | None, Option(metavar="GOAL", help="Stop early at faults=100, coverage=0.9 or plateau=10m.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 
 
@@ -93,9 +96,10 @@ def run(
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the new campaign.")],
     executions: Executions = None,
     time: Time = None,
+    until: Until = None,
     workers: Workers = None,
     seed: Annotated[int | None, Option(metavar="N", help="The random seed; by default 0.")] = None,
-    strategy: Annotated[str | None, Option(metavar="NAME", help="auto, random or deepstellar.")] = None,
+    strategy: Annotated[str | None, Option(metavar="NAME", help="auto, random, or a published method.")] = None,
     address: Address = None,
     settings: Settings = None,
     as_json: Json = False,
@@ -103,7 +107,11 @@ def run(
     """Start a campaign. Without a budget it runs for a minute."""
     options: Any = {"executions": executions, "time": time, "workers": workers, "seed": seed, "strategy": strategy}
     _fuzz(
-        out, lambda **live: fuzzer.run(config, out, address=address, set=_parse(settings), **options, **live), as_json
+        out,
+        lambda **live: fuzzer.run(
+            config, out, address=address, until=_goals(until), set=_parse(settings), **options, **live
+        ),
+        as_json,
     )
 
 
@@ -112,6 +120,7 @@ def resume(
     campaign: Campaign,
     executions: Executions = None,
     time: Time = None,
+    until: Until = None,
     workers: Workers = None,
     device: Annotated[str | None, Option(metavar="NAME", help="auto, cpu or cuda.")] = None,
     address: Address = None,
@@ -119,7 +128,11 @@ def resume(
 ) -> None:
     """Finish a campaign's budget or, with --executions or --time, run that much more."""
     options: Any = {"executions": executions, "time": time, "workers": workers, "device": device}
-    _fuzz(campaign, lambda **live: fuzzer.resume(campaign, address=address, **options, **live), as_json)
+    _fuzz(
+        campaign,
+        lambda **live: fuzzer.resume(campaign, address=address, until=_goals(until), **options, **live),
+        as_json,
+    )
 
 
 @app.command()
@@ -200,7 +213,11 @@ def _show_status(console: Console, status: Status, folder: Path) -> None:
         )
 
 
-def _parse(settings: list[str] | None) -> dict[str, Any]:
+def _goals(goals: list[str] | None) -> dict[str, Any] | None:
+    return _parse(goals, "--until", "faults=100") or None
+
+
+def _parse(settings: list[str] | None, option: str = "--set", example: str = "grid.partitions=20") -> dict[str, Any]:
     import yaml
 
     parsed = {}
@@ -211,7 +228,7 @@ def _parse(settings: list[str] | None) -> dict[str, Any]:
         except yaml.YAMLError:
             equals = ""
         if not equals:
-            raise UserError(f"'--set {setting}' must be a key and a YAML value, as in --set grid.partitions=20.")
+            raise UserError(f"'{option} {setting}' must be a key and a YAML value, as in {option} {example}.")
     return parsed
 
 

@@ -47,6 +47,7 @@ def checked(check: "Check") -> Table:
     failures = {
         "classes": f"another of its {max(check.outputs or 0, 2)} classes wins"
         + (f" ({', '.join(names[:5])}{', ...' * (len(names) > 5)})" if names else ""),
+        "disagreement": "the model and its peers disagree",
         "numbers": f"the output moves by more than {check.tolerance or 0:.4g}",
         "transcripts": f"the word error rate is above {check.tolerance or 0:g}",
     }
@@ -80,7 +81,14 @@ def checked(check: "Check") -> Table:
 
 def compared(comparison: "Comparison") -> Table:
     """Means, with the standard deviation between runs."""
-    columns = {"faults": 0, "natural_faults": 0, "failures": 0, comparison.guide: 3, "distance": 2}
+    columns = {
+        "faults": 0,
+        "natural_faults": 0,
+        "failures": 0,
+        **dict.fromkeys(comparison.criteria, 3),
+        "distance": 2,
+        "change": 3,
+    }
     table = Table("strategy", *(key.removesuffix("_faults") for key in columns), box=None, pad_edge=False)
     for name, contender in comparison.strategies.items():
         spreads = ((contender.figures.get(key), digits) for key, digits in columns.items())

@@ -46,6 +46,7 @@ class Check(Struct, kw_only=True):
     batching: Batching
     operators: list[str]
     mutation: dict[str, Any]
+    search: dict[str, Any]
 
 
 def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | None = None) -> Check:
@@ -63,8 +64,8 @@ def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | No
         seeds_untried=subject.seeds_untried,
         labelled=subject.is_labelled,
         reading=resolved.model_dump(include={"channels", "size", "sample_rate"}, exclude_none=True),
-        oracle=str(resolved.oracle),
-        outputs=None if isinstance(outputs, list) else outputs.shape[1],
+        oracle="disagreement" if resolved.peers else str(resolved.oracle),
+        outputs=None if isinstance(outputs, list) else outputs.shape[1] // (1 + len(resolved.peers)),
         tolerance=resolved.tolerance,
         classes=resolved.classes,
         layer=subject.target.layer.name,
@@ -72,4 +73,5 @@ def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | No
         batching=subject.batching,
         operators=mutator.operators_in_use(),
         mutation=resolved.mutation,
+        search=resolved.search,
     )

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from fuzzer import parts
+from fuzzer.commands.check import check
 from fuzzer.commands.folders import is_occupied
 from fuzzer.commands.run import run
 from fuzzer.commands.status import history
@@ -34,7 +35,7 @@ class Spread(Struct):
 
 class Contender(Struct):
     figures: dict[str, Spread]
-    """`executions`, `faults`, `natural_faults`, `failures`, each criterion and, if it found a fault, `distance`."""
+    """The counts of `Figures`, `seconds`, each criterion and, if it found a fault, `distance` and `change`."""
     curves: list[list[Figures]]
     """Each run's figures over time."""
 
@@ -43,6 +44,8 @@ class Comparison(Struct):
     strategies: dict[str, Contender]
     guide: str
     picture: str | None
+    criteria: list[str]
+    """All that guide any of the strategies. Each is recorded in every run."""
 
 
 def compare(
@@ -63,11 +66,12 @@ def compare(
     project = Project(*read_config(config, set or {}))
     if not strategies or repeats < 1:
         raise UserError("Give at least one strategy, and --repeats of at least 1.")
-    for name in strategies:  # Before the first of what may be hours of runs.
-        parts.strategy(project.changed(strategy=name))
+    settings = _settings(project, strategies, set or {})
     if out is not None and is_occupied(Path(out)):
         raise UserError(f"{out} already exists. Give --out a new folder.")
-    contenders = {}
+    for name in strategies:  # Before the first of what may be hours of runs.
+        check(config, set=settings[name])
+    contenders, guides = {}, []
     with TemporaryDirectory(prefix="tracefuzz-") as scratch:
         for name in dict.fromkeys(strategies):
             measured, curves = [], []
@@ -75,20 +79,33 @@ def compare(
                 _log.info(f"Running {name} with seed {seed}...")
                 folder = campaign_folder(Path(out or scratch), name, seed)
                 status = run(
-                    config, folder, executions=executions, time=time, workers=workers, seed=seed, strategy=name, set=set
+                    config, folder, executions=executions, time=time, workers=workers, seed=seed, set=settings[name]
                 )
                 measured.append(_figures(status, folder))
                 curves.append(history(folder))
+                guides += status.guide
             keys = dict.fromkeys(key for figures in measured for key in figures)
             spreads = {key: Spread.of([figures[key] for figures in measured if key in figures]) for key in keys}
             contenders[name] = Contender(spreads, curves)
-    comparison = Comparison(contenders, status.guide[0], None if out is None else str(Path(out) / "curves.png"))
+    comparison = Comparison(
+        contenders, status.guide[0], None if out is None else str(Path(out) / "curves.png"), list(dict.fromkeys(guides))
+    )
     if comparison.picture is not None:
         from fuzzer.pictures.curves import draw_curves
 
         curves_by_name = {name: contender.curves for name, contender in contenders.items()}
-        draw_curves(curves_by_name, comparison.guide, status.budget.executions is None, Path(comparison.picture))
+        draw_curves(curves_by_name, comparison.criteria, status.budget.executions is None, Path(comparison.picture))
     return comparison
+
+
+def _settings(project: Project, strategies: Sequence[str], given: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each contender's settings. A name under `variants` stands for the keys listed there."""
+    config = project.config
+    variants = {name: {"strategy": name} | config.variants.get(name, {}) for name in strategies}
+    named = (project.changed(strategy=variant["strategy"]) for variant in variants.values())
+    guides = [name for each in named for name in config.guide or parts.strategy(each).guide]
+    recorded = {"criteria": dict.fromkeys(guides) | config.criteria}
+    return {name: {**given, **recorded, **variant} for name, variant in variants.items()}
 
 
 def campaign_folder(out: Path, strategy: str, seed: int) -> Path:
@@ -101,5 +118,9 @@ def _figures(status: Status, folder: Path) -> dict[str, float]:
         for _, test in campaign.tests("failures"):
             fault = (test.origin, test.outcome)
             smallest[fault] = min(test.distance, smallest.get(fault, test.distance))
-    counts = {name: getattr(status, name) for name in ("executions", "faults", "natural_faults", "failures")}
+    counts = {
+        name: getattr(status, name)
+        for name in ("executions", "seconds", "faults", "natural_faults", "failures", "seeds_broken")
+    }
+    counts |= {} if status.change is None else {"change": status.change}
     return counts | status.coverage | ({"distance": statistics.median(smallest.values())} if smallest else {})

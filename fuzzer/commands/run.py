@@ -1,7 +1,7 @@
 """Starting and resuming a campaign."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from mutators import MutatorError
 OnProgress = Callable[[Status], None]
 
 _log = logging.getLogger("tracefuzz")
-_DEFAULT_SECONDS = 60.0
+_DEFAULT_BUDGET = Budget(seconds=60.0)
 
 
 def run(
@@ -37,6 +37,7 @@ def run(
     *,
     executions: int | None = None,
     time: float | str | None = None,
+    until: Mapping[str, Any] | None = None,
     workers: int | None = None,
     seed: int | None = None,
     strategy: str | None = None,
@@ -47,10 +48,11 @@ def run(
     """Runs a new campaign in the folder `out`, and returns its final figures.
 
     `config` is a campaign.yaml or a mapping of its keys; `set` overrides keys, which may be dotted. Without
-    any budget the campaign runs for a minute. `on_progress` is called after every commit.
+    any budget the campaign runs for a minute. `until` gives further reasons to stop: `faults`, `coverage` or
+    `plateau`. `on_progress` is called after every commit.
     """
     folder = Path(out)
-    options = _given(workers=workers, seed=seed, strategy=strategy)
+    options = _given(until=until, workers=workers, seed=seed, strategy=strategy)
     if executions is not None or time is not None:
         options |= {"executions": executions, "time": time}  # Both, so that the file's budget does not linger.
     project = Project(*read_config(config, {**(set or {}), **options}))
@@ -58,8 +60,8 @@ def run(
     refuse_existing(folder)
     with as_user_errors():
         subject = load_subject(project)
-        budget = _budget(project.config) or Budget(seconds=_DEFAULT_SECONDS)
-        found_campaign(folder, subject, load_or_fit(subject), budget)
+        abstraction = load_or_fit(subject)
+        found_campaign(folder, subject, abstraction, lambda *names: _budget(project.config, *names) or _DEFAULT_BUDGET)
     return _fuzz(folder, subject.target, None, address, on_progress)
 
 
@@ -68,6 +70,7 @@ def resume(
     *,
     executions: int | None = None,
     time: float | str | None = None,
+    until: Mapping[str, Any] | None = None,
     workers: int | None = None,
     device: str | None = None,
     address: str | None = None,
@@ -75,8 +78,10 @@ def resume(
 ) -> Status:
     """Finishes a campaign's budget or, with `executions` or `time`, runs that much more."""
     folder, settings = Path(campaign), _given(workers=workers, device=device)
-    more = _budget(validate(Limits, _given(executions=executions, time=time, **settings), "the options"))
-    if status(folder).is_spent and more is None:
+    limits = validate(Limits, _given(executions=executions, time=time, until=until, **settings), "the options")
+    so_far = status(folder)
+    more = _budget(limits, so_far.guide, so_far.coverage)
+    if so_far.is_spent and more is None:
         _log.warning("The campaign has spent its budget. Give --executions or --time to run more.")
         return status(folder)
     lock.acquire(folder).close()  # Before the slow start, rather than after it.
@@ -103,11 +108,11 @@ def _fuzz(folder: Path, target: Target, more: Budget | None, address: str | None
         _log.info("Starting Ray..." if address is None else f"Joining Ray at {address}...")
         with read_campaign(folder) as campaign:
             manifest = campaign.manifest()
-        weights = sum(weight.nbytes for weight in target.model.parameters())
+        weights = sum(weight.nbytes for weight in target.models.parameters())
         needs = Needs(weights + len(manifest.seeds) * manifest.sizes.input_bytes, target.fewest_threads)
         crew = crew_on_ray(folder, config, address, needs)
         # The first worker needs this GPU's memory.
-        target.model.cpu()
+        target.models.cpu()
         torch.cuda.empty_cache()
     with crew as members:
         drive(members, target.project.root, more, report or (lambda _: None))
@@ -119,8 +124,15 @@ def _require_workers(limits: Limits, address: str | None) -> None:
         raise UserError("--workers 0 runs without Ray, so it cannot use --address. Give --workers 1 or more.")
 
 
-def _budget(limits: Limits) -> Budget | None:
-    return Budget(limits.executions, limits.time) if limits.executions or limits.time else None
+def _budget(limits: Limits, guide: Sequence[str], recorded: Collection[str]) -> Budget | None:
+    goals = limits.until
+    coverage = dict.fromkeys(guide, goals.coverage) if isinstance(goals.coverage, float) else goals.coverage or {}
+    if unknown := [name for name in coverage if name not in recorded]:
+        raise UserError(
+            f"'until.coverage' names {unknown[0]!r}, which is not recorded. They are: {', '.join(recorded)}."
+        )
+    budget = Budget(limits.executions, limits.time, goals.faults, coverage, goals.plateau)
+    return None if budget == Budget() else budget
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -3,11 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 
+import torch
 from torch import Tensor
 
 from abstraction import Abstraction, Criterion, Trace
 from fuzzer.engine.messages import Finding
-from fuzzer.model.runner import Execution, Runner
+from fuzzer.measures import change
+from fuzzer.model.gradients import Objective
+from fuzzer.model.runner import Execution, Reading, Runner
 from fuzzer.oracles import Oracle, Verdict
 from fuzzer.store.records import Array, Test, pack
 from mutators import Batch, Mutator, Recipes
@@ -24,21 +27,29 @@ class Examiner:
     ) -> None:
         self.runner, self.mutator, self.oracle, self.criteria = runner, mutator, oracle, criteria
         self._abstraction = abstraction
-        shared = dict.fromkeys([abstraction.project, *(criterion.summarise for criterion in criteria.values())])
-        self._summarisers = list(shared)
-        self._summary_of = {name: self._summarisers.index(criterion.summarise) for name, criterion in criteria.items()}
+        readings = {name: Reading(criterion.signal, criterion.summarise) for name, criterion in criteria.items()}
+        self._readings = list(dict.fromkeys([Reading("h", abstraction.project), *readings.values()]))
+        self._summary_of = {name: self._readings.index(reading) for name, reading in readings.items()}
 
-    def run(self, batch: Batch) -> Execution:
-        return self.runner.run(batch, self._summarisers)
+    def run(self, batch: Batch, objective: Objective | None = None) -> Execution:
+        return self.runner.run(batch, self._readings, objective)
 
     def judge(self, execution: Execution, recipes: Recipes) -> Verdict:
-        return self.oracle.verdict(execution.outputs, recipes.origins, list(execution.errors))
+        failed, margin, outcome = self.oracle.verdict(execution.outputs, recipes.origins, list(execution.errors))
+        if (is_beyond := self.mutator.is_beyond_radius(recipes)) is not None:
+            # Out there no answer is wrong, but an exception or a NaN still is.
+            is_excused = is_beyond & (outcome >= 0)
+            failed, margin = failed & ~is_excused, torch.where(is_excused, margin.abs(), margin)
+        return Verdict(failed, margin, outcome)
+
+    def summary(self, execution: Execution, name: str) -> Trace:
+        return execution.summaries[self._summary_of[name]]
 
     def path(self, execution: Execution) -> Trace:
         return self._abstraction.locate(execution.summaries[0])
 
     def features(self, execution: Execution, names: Iterable[str]) -> dict[str, Tensor]:
-        return {name: self.criteria[name].features(execution.summaries[self._summary_of[name]]) for name in names}
+        return {name: self.criteria[name].features(self.summary(execution, name)) for name in names}
 
     def write_up(self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict) -> list[Finding]:
         """One finding a row. Its delta still lists every feature reached; the ledger cuts it down."""
@@ -70,6 +81,7 @@ class Examiner:
                 outcome=outcomes[row] if failed[row] else None,
                 is_chosen=are_chosen[row],
                 error=execution.errors.get(row),
+                change=change(self.mutator.originals[origins[row]], item) if failed[row] else None,
             )
             findings.append(Finding(test, value))
         return findings

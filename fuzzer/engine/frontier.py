@@ -20,13 +20,18 @@ class Frontier:
         for name, closing in self._closing.items():
             closing.extend(delta.get(name, ()))
 
+    @torch.inference_mode()
+    def open(self, name: str) -> Tensor:
+        if closing := self._closing[name]:
+            self._open[name][torch.tensor(closing, device=self._open[name].device) + 1] = False
+            closing.clear()
+        return self._open[name][1:]
+
     def pioneers(self, features: Mapping[str, Tensor], among: Tensor) -> list[int]:
         """The rows, out of `among`, that are the first to reach some open feature."""
         found: set[int] = set()
         for name, is_open in self._open.items():
-            if self._closing[name]:
-                is_open[torch.tensor(self._closing[name], device=is_open.device) + 1] = False
-                self._closing[name].clear()
+            self.open(name)
             reached = features[name].index_select(0, among).add_(1)
             places = rows_where(is_open.index_select(0, reached.flatten()))
             if len(places):

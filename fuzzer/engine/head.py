@@ -80,9 +80,9 @@ class Head:
     def extend(self, more: Budget) -> None:
         """Replaces the budget by this much more than has been spent."""
         status = self._status
-        status.budget = Budget(
-            more.executions and status.executions + more.executions, more.seconds and status.seconds + more.seconds
-        )
+        executions = more.executions and status.executions + more.executions
+        status.budget = replace(more, executions=executions, seconds=more.seconds and status.seconds + more.seconds)
+        status.quiet_seconds = 0.0
         self._commit(Changes())
 
     def begin(self, workers: list[WorkerStatus], dashboard: str | None) -> Status:
@@ -136,7 +136,7 @@ class Head:
         status.failures += result.failures
         status.unconfirmed += result.unconfirmed
         status.workers[result.worker].executions += result.executions
-        status.seconds = self._seconds()
+        before, status.seconds = (status.seconds, status.queue, status.faults), self._seconds()
         for finding in result.findings:
             if self._ledger.admits(finding.test):
                 self._store(finding, result.worker, changes)
@@ -145,8 +145,14 @@ class Head:
         status.natural_faults, status.error_faults = self._ledger.natural_faults, self._ledger.error_faults
         status.coverage = self._ledger.coverage()
         status.faults, status.seeds_broken = self._ledger.faults, self._ledger.seeds_broken
+        is_quiet = before[1:] == (status.queue, status.faults)
+        status.quiet_seconds = (status.quiet_seconds + status.seconds - before[0]) * is_quiet
         last = self._last_point
-        if status.executions >= last.executions * _HISTORY_GROWTH or status.seconds >= last.seconds + _HISTORY_SECONDS:
+        is_due = (
+            status.executions >= last.executions * _HISTORY_GROWTH or status.seconds >= last.seconds + _HISTORY_SECONDS
+        )
+        if is_due or status.is_spent:
+            status.change = self._ledger.median_change()
             self._last_point = status.figures()
             changes.add_to_history(self._last_point)
         self._commit(changes)

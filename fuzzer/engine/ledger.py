@@ -4,6 +4,7 @@ The head applies them to the truth, and each worker to its own copy, so that it 
 """
 
 import math
+import statistics
 from bisect import insort
 from typing import Literal, NamedTuple
 
@@ -27,10 +28,11 @@ class Notice(Struct, array_like=True):
     distance: float
     digest: bytes
     delta: dict[str, list[int]]
+    change: float | None
 
     @classmethod
     def of(cls, test: Test) -> "Notice":
-        return cls(test.origin, test.outcome, test.parameters, test.is_chosen, test.distance, test.digest, test.delta)
+        return cls(*(getattr(test, name) for name in cls.__struct_fields__))
 
 
 class _Kept(NamedTuple):
@@ -39,6 +41,7 @@ class _Kept(NamedTuple):
     is_chosen: bool
     distance: float
     digest: bytes
+    change: float | None
 
 
 class Ledger:
@@ -73,6 +76,10 @@ class Ledger:
     @property
     def seeds_broken(self) -> int:
         return len(self._broken)
+
+    def median_change(self) -> float | None:
+        changes = [kept[0].change for kept in self._smallest.values() if kept[0].change is not None]
+        return statistics.median(changes) if changes else None
 
     def coverage(self) -> dict[str, float]:
         # Rounded, so that the order of summing leaves no mark.
@@ -116,7 +123,7 @@ class Ledger:
             self._errors.add((test.origin, test.outcome))
         if not test.is_chosen:
             self._natural.add((test.origin, test.outcome))
-        insort(kept, _Kept(test.is_chosen, test.distance, test.digest))
+        insort(kept, _Kept(test.is_chosen, test.distance, test.digest, test.change))
         return kept.pop().digest if len(kept) > self._keep else None
 
     def _has_weight(self, criterion: str, features: set[int]) -> bool:

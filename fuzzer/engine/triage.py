@@ -25,7 +25,7 @@ class Triage:
         self._keeps_all = manifest.config["keep"] == "all"
         self._ledger = Ledger(manifest, guides_only=True)
         weights = {name: examiner.criteria[name].weights for name in self._guide}
-        self._uncovered, self._unfailed = Frontier(weights), Frontier(weights)
+        self.uncovered, self._unfailed = Frontier(weights), Frontier(weights)
         self._device = examiner.mutator.device
         self._storage = examiner.mutator.unchanged(self._tensor([]))
         self._queued = 0
@@ -45,7 +45,7 @@ class Triage:
         """The rows that may join the queue, and the failures that may be stored."""
         features = self._examiner.features(execution, self._guide)
         failed = rows_where(verdict.failed)
-        passes = self._uncovered.pioneers(features, rows_where(verdict.margin >= 0))
+        passes = self.uncovered.pioneers(features, rows_where(verdict.margin >= 0))
         return passes, sorted({*self._unfailed.pioneers(features, failed), *self._smallest(recipes, verdict, failed)})
 
     def sift(
@@ -64,9 +64,9 @@ class Triage:
             return queued
 
         rows = self._tensor(passes + suspects)
-        recipes, chosen = recipes[rows], execution[rows]
+        recipes, chosen = recipes[rows], replace(execution, gradients=None)[rows]
         if suspects and not is_confirmed:
-            first = replace(execution, summaries=[])[rows[: len(passes)]]
+            first = Execution(execution.outputs, errors=execution.errors)[rows[: len(passes)]]
             again = Execution.concatenate([first, examiner.runner.run_alone(batch[suspects])])
             chosen = replace(again, summaries=chosen.summaries)
         findings = examiner.write_up(recipes, batch[passes + suspects], chosen, examiner.judge(chosen, recipes))
@@ -101,7 +101,7 @@ class Triage:
         self._ledger.record(test)
         self._unfailed.close(test.delta)
         if test.outcome is None:
-            self._uncovered.close(test.delta)
+            self.uncovered.close(test.delta)
         else:
             self.solved.append((test.origin, test.outcome, test.is_chosen))
 

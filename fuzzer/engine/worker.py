@@ -4,6 +4,7 @@ import os
 import platform
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abstraction import Abstraction, Layer
+from abstraction import Abstraction, Layer, Trace
 from fuzzer import parts
 from fuzzer.engine.examiner import Examiner
 from fuzzer.engine.ledger import Notice
@@ -21,7 +22,8 @@ from fuzzer.engine.scout import Scout
 from fuzzer.engine.triage import Triage
 from fuzzer.errors import UserError
 from fuzzer.model.calling import stacked_outputs
-from fuzzer.model.runner import Execution, Runner
+from fuzzer.model.gradients import Objective
+from fuzzer.model.runner import Execution, Runner, widened
 from fuzzer.model.target import Target
 from fuzzer.oracles import Verdict
 from fuzzer.search import Arena, Evaluation
@@ -45,7 +47,7 @@ class Worker:
         originals = [unpack(value) for value in briefing.originals]
         example = Batch.of(originals[:1], device)
         target.place_lengths(example)
-        target.trace(Layer(**manifest.layer))
+        target.trace(Layer(**manifest.layer), example)
         self._pace = Pace.of(manifest.sizes, device.type, project.config.batch_size)
         self._mutator = parts.build_mutator(project, originals, device, manifest.material)
         labels = [seed.label for seed in manifest.seeds]
@@ -74,8 +76,20 @@ class Worker:
         self._generator = torch.Generator(device)
         litter = _LITTER if manifest.batching == "equal" else self._mutator.litter
         self._mutator.litter = min(litter, self._pace.chunk)
-        self._arena = Arena(self._mutator, self._generator, oracle, outputs, briefing.leads, self._triage.solved)
+        self._arena = Arena(
+            self._mutator,
+            self._generator,
+            oracle,
+            outputs,
+            briefing.leads,
+            self._triage.solved,
+            options=parts.search_options(project, self._mutator),
+            guides={name: self._examiner.criteria[name] for name in manifest.config["guide"]},
+            uncovered=self._triage.uncovered.open,
+            neurons=target.neurons,
+        )
         self._search = parts.strategy(project).search(self._arena)
+        self._is_scouting &= not self._search.needs_gradient
         self._seconds_each = 0.0
 
     def status(self) -> WorkerStatus:
@@ -111,8 +125,10 @@ class Worker:
             return 0
         return min(left, int(seconds / self._seconds_each) + 1) if self._seconds_each else left
 
-    def _evaluate(self, recipes: Recipes) -> Evaluation:
-        pieces = list(self._run_pieces(recipes))
+    def _evaluate(self, recipes: Recipes, objective: Objective | None = None) -> Evaluation:
+        if objective is not None and not self._result.executions and self._allowance() < objective.cost:
+            objective = None  # The very last of a budget goes to forward passes, so that it is met exactly.
+        pieces = list(self._run_pieces(recipes, objective))
         if not pieces:
             raise _BudgetSpent
         if len(pieces) == 1:
@@ -122,34 +138,43 @@ class Worker:
             Execution.concatenate([Execution(piece.outputs) for piece in pieces]).outputs,
             Verdict(*map(torch.cat, zip(*(piece.verdict for piece in pieces), strict=True))),
             torch.cat([piece.queued for piece in pieces]),
+            lambda name: Trace.concatenate([piece.summary(name) for piece in pieces]),
+            torch.cat([piece.gradients for piece in pieces if piece.gradients is not None]) if objective else None,
         )
 
-    def _run_pieces(self, recipes: Recipes) -> Iterator[Evaluation]:
-        recipes = recipes[: self._job.executions - self._result.executions]
-        for group in self._mutator.groups(recipes):
-            while len(group) and (allowance := self._allowance()):
+    def _run_pieces(self, recipes: Recipes, objective: Objective | None) -> Iterator[Evaluation]:
+        cost = objective.cost if objective else 1
+        recipes = recipes[: (self._job.executions - self._result.executions) // cost]
+        for group in self._mutator.groups(recipes) if len(recipes) else ():
+            while len(group) and (allowance := self._allowance() // cost):
                 size = min(allowance, self._pace.batch)
                 rows, group = group[:size], group[size:]
-                yield self._run_piece(recipes[rows], rows)
+                yield self._run_piece(recipes[rows], rows, objective and objective.of(rows))
 
-    def _run_piece(self, recipes: Recipes, rows: Tensor) -> Evaluation:
-        started = time.perf_counter()
+    def _run_piece(self, recipes: Recipes, rows: Tensor, objective: Objective | None) -> Evaluation:
+        started, before = time.perf_counter(), self._result.executions
         batch = self._mutator.render(recipes)
         # Scouting is decided by the clock, so it has no place in a run that must repeat.
         may_scout = self._is_scouting and not (self._must_repeat and self._job.deadline is None)
         is_rough = may_scout and self._scout.wants_turn()
-        execution, verdict, queued = (self._run_roughly if is_rough else self._run_exactly)(recipes, batch)
+        execution, verdict, queued = (
+            self._run_roughly(recipes, batch) if is_rough else self._run_exactly(recipes, batch, objective)
+        )
+        self._result.executions += (objective.cost - 1) * len(recipes) if objective else 0
         seconds = time.perf_counter() - started
-        self._seconds_each = seconds / len(recipes)
+        self._seconds_each = seconds / (self._result.executions - before)
         self._scout.clock(is_rough, seconds, len(recipes))
         if may_scout:
             self._scout.calibrate(recipes, batch, execution, verdict)
-        return Evaluation(rows, execution.outputs, verdict, queued)
+        gradients = None if execution.gradients is None else widened(execution.gradients, self._mutator.width)
+        return Evaluation(
+            rows, execution.outputs, verdict, queued, partial(self._examiner.summary, execution), gradients
+        )
 
     def _run_exactly(
-        self, recipes: Recipes, batch: Batch, is_confirming: bool = False
+        self, recipes: Recipes, batch: Batch, objective: Objective | None = None, is_confirming: bool = False
     ) -> tuple[Execution, Verdict, Tensor]:
-        execution = self._examiner.run(batch)
+        execution = self._examiner.run(batch, objective)
         verdict = self._examiner.judge(execution, recipes)
         return execution, verdict, self._triage.sift(recipes, batch, execution, verdict, self._result, is_confirming)
 

@@ -1,16 +1,22 @@
 """Runs batches of any size: in chunks that fit, and so that one bad input does not spoil the others."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from abstraction import Trace
+from abstraction.activation import whole
 from abstraction.criterion import Summariser
+from abstraction.tracer import Signals
 from fuzzer.errors import explain
 from fuzzer.model.calling import Outputs
+from fuzzer.model.gradients import Objective
 from fuzzer.model.precision import full_precision
 from fuzzer.model.target import Target
 from fuzzer.store.records import Batching
@@ -18,6 +24,13 @@ from mutators import Batch
 
 # Larger chunks of unequal inputs lose more to padding than they gain.
 _MOST_PADDED_ON_CPU = 128
+
+
+class Reading(NamedTuple):
+    """What to keep of one signal."""
+
+    signal: str = "h"
+    summarise: Summariser = whole
 
 
 @dataclass
@@ -28,6 +41,7 @@ class Execution:
     summaries: list[Trace] = field(default_factory=list)
     errors: dict[int, str] = field(default_factory=dict)
     """By row, what the model raised. Such a row's output is blank and its summaries are empty."""
+    gradients: Tensor | None = None
 
     def __getitem__(self, rows: Tensor) -> "Execution":
         listed = rows.tolist() if self.errors or isinstance(self.outputs, list) else []
@@ -37,6 +51,7 @@ class Execution:
             else self.outputs.index_select(0, rows),
             [summary[rows] for summary in self.summaries],
             {place: self.errors[row] for place, row in enumerate(listed) if row in self.errors},
+            None if self.gradients is None else self.gradients.index_select(0, rows),
         )
 
     @staticmethod
@@ -51,7 +66,14 @@ class Execution:
         tensors = [part.outputs for part in parts if isinstance(part.outputs, Tensor)]
         texts = [text for part in parts if isinstance(part.outputs, list) for text in part.outputs]
         summaries = [Trace.concatenate(traces) for traces in zip(*(part.summaries for part in parts), strict=True)]
-        return Execution(torch.cat(tensors) if tensors else texts, summaries, errors)
+        gradients = [part.gradients for part in parts if part.gradients is not None]
+        width = max((each.shape[2] for each in gradients), default=0)
+        joined = torch.cat([widened(each, width) for each in gradients]) if gradients else None
+        return Execution(torch.cat(tensors) if tensors else texts, summaries, errors, joined)
+
+
+def widened(gradients: Tensor, width: int) -> Tensor:
+    return gradients if gradients.shape[2] == width else pad(gradients, (0, width - gradients.shape[2]))
 
 
 class Runner:
@@ -62,16 +84,23 @@ class Runner:
         self._example = example[:1]
         self._batching = batching
 
-    def run(self, batch: Batch, summarisers: Sequence[Summariser]) -> Execution:
-        def step(chunk: Batch) -> Execution:
-            outputs, trace = self.target.run(chunk)
-            return Execution(outputs, [summarise(trace) for summarise in summarisers])
+    def run(self, batch: Batch, readings: Sequence[Reading], objective: Objective | None = None) -> Execution:
+        def step(chunk: Batch, rows: Sequence[int]) -> Execution:
+            if objective is None:
+                (outputs, traces), gradients = self.target.run(chunk, signals), None
+            else:
+                values = partial(objective.values, torch.tensor(rows, device=self.target.device))
+                outputs, traces, gradients = self.target.differentiate(chunk, signals, values)
+            return Execution(outputs, [summarise(traces[signal]) for signal, summarise in readings], {}, gradients)
 
+        signals = list(dict.fromkeys(reading.signal for reading in readings))
         order: list[int] = []
         parts: list[Execution] = []
         with self.target.running():
             for rows in self._chunks(batch):
-                parts += self._isolating(batch[rows], step)
+                parts += self._isolating(
+                    batch[rows], step, range(len(batch))[rows] if isinstance(rows, slice) else rows
+                )
                 order += [] if isinstance(rows, slice) else rows
         execution = Execution.concatenate(parts)
         return execution[torch.tensor(order, device=self.target.device).argsort()] if order else execution
@@ -79,22 +108,28 @@ class Runner:
     def run_alone(self, batch: Batch) -> Execution:
         """Each input by itself, untraced and in full precision: as a user's own script would run it."""
 
-        def step(single: Batch) -> Execution:
+        def step(single: Batch, rows: Sequence[int]) -> Execution:
             return Execution(self.target.outputs(single))
 
         with full_precision(), self.target.running():
             parts = [self._isolating(batch[row : row + 1], step)[0] for row in range(len(batch))]
         return Execution.concatenate(parts)
 
-    def traces(self, batch: Batch) -> Iterator[Trace]:
-        """Whole traces, chunk by chunk and in any order. Inputs that raise, or give NaN, are left out."""
+    def signals(self, batch: Batch, names: Collection[str] = ()) -> Iterator[Signals]:
+        """Whole signals, chunk by chunk and in any order. Inputs that raise, or give NaN, are left out."""
+
+        def step(chunk: Batch, rows: Sequence[int]) -> Execution:
+            outputs, traces = self.target.run(chunk, names)
+            return Execution(outputs, [traces[name] for name in wanted])
+
+        wanted = list(dict.fromkeys(["h", *names]))
         for rows in self._chunks(batch):
-            for part in self._isolating(batch[rows], lambda chunk: _whole(*self.target.run(chunk))):
-                trace = part.summaries[0]
+            for part in self._isolating(batch[rows], step):
+                trace, errors = part.summaries[0], part.errors
                 if not trace.states.sum().isfinite():
-                    trace = trace[(trace.states.isfinite().all(2) | ~trace.mask).all(1).nonzero()[:, 0]]
-                if len(trace) and not part.errors:
-                    yield trace
+                    part = part[(trace.states.isfinite().all(2) | ~trace.mask).all(1).nonzero()[:, 0]]
+                if len(part.outputs) and not errors:
+                    yield dict(zip(wanted, part.summaries, strict=True))
 
     def _chunks(self, batch: Batch) -> Iterator[slice | list[int]]:
         if self.chunk == 1 or (isinstance(batch.values, Tensor) and batch.lengths is None):
@@ -133,31 +168,29 @@ class Runner:
         except Exception:  # It will raise again in a chunk of its own, and be reported there.
             return row
 
-    def _isolating(self, batch: Batch, step: Callable[[Batch], Execution]) -> list[Execution]:
+    def _isolating(
+        self, batch: Batch, step: Callable[[Batch, Sequence[int]], Execution], rows: Sequence[int] = ()
+    ) -> list[Execution]:
         """Halves a chunk that raises until the inputs to blame stand alone."""
         try:
-            return [step(batch)]
+            return [step(batch, rows)]
         except Exception as error:
             message, is_out_of_memory = explain(error), _is_out_of_memory(error)
             if is_out_of_memory and len(batch) == 1:
                 raise
         if len(batch) == 1:
             # A model that now raises on a good input as well is broken itself, and that ends the campaign.
-            return [_blank(step(self._example), message)]
+            return [_blank(step(self._example, rows), message)]
         half = (len(batch) + 1) // 2
         if is_out_of_memory:
             self.chunk = min(self.chunk, half)
-        return self._isolating(batch[:half], step) + self._isolating(batch[half:], step)
-
-
-def _whole(outputs: Outputs, trace: Trace) -> Execution:
-    return Execution(outputs, [trace])
+        return self._isolating(batch[:half], step, rows[:half]) + self._isolating(batch[half:], step, rows[half:])
 
 
 def _blank(good: Execution, error: str) -> Execution:
     outputs = [""] if isinstance(good.outputs, list) else torch.full_like(good.outputs, torch.nan)
     summaries = [Trace(summary.states, torch.zeros_like(summary.steps)) for summary in good.summaries]
-    return Execution(outputs, summaries, {0: error})
+    return Execution(outputs, summaries, {0: error}, None if good.gradients is None else good.gradients * 0)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -3,20 +3,23 @@
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from abstraction import Layer, Trace, Tracer, choose_layer, find_layers
+from abstraction.neurons import Neurons
+from abstraction.tracer import Signals
 from fuzzer.errors import UserError
 from fuzzer.model.calling import Call, Outputs, read_outputs
 from fuzzer.model.memory import keep_freed_memory
 from fuzzer.project import Project
 from mutators import Batch
+from mutators.attacks import differentiating, gradients_of
 
 
 def choose_device(name: str) -> torch.device:
@@ -30,7 +33,9 @@ class Target:
         self.project, self.device = project, device
         config = project.config
         keep_freed_memory()
-        self.model = _load_model(project, device)
+        self.model = _load_model(project, "model", config.model, device)
+        self._peers = [_load_model(project, "peers", reference, device) for reference in config.peers]
+        self.models = nn.ModuleList([self.model, *self._peers]) if self._peers else self.model
         self._preprocess, self._postprocess, self._reset = (
             project.load(key, reference) if (reference := getattr(config, key)) else None
             for key in ("preprocess", "postprocess", "reset")
@@ -49,7 +54,7 @@ class Target:
     def fingerprint(self) -> str:
         """Of the weights, whatever device and wrapper they are in."""
         digest = hashlib.sha256()
-        for name, value in _innermost(self.model).state_dict().items():
+        for name, value in (pair for m in (self.model, *self._peers) for pair in _innermost(m).state_dict().items()):
             if isinstance(value, Tensor):
                 dense = (value.dequantize() if value.is_quantized else value.to_dense()).cpu().contiguous()
                 digest.update(f"{name} {value.dtype} {tuple(value.shape)}".encode())
@@ -59,12 +64,17 @@ class Target:
     def attach(self, example: Batch, layer: str | None) -> list[Layer]:
         """Finds the traceable layers by running the first input of `example`, and traces the chosen one."""
         with self.running():
-            layers = find_layers(self.model, lambda size: self._forward(self.prepare(example[[0] * size])))
-        self.trace(choose_layer(layers, layer))
+            layers = find_layers(self.model, partial(self._run_copies, example))
+        self.trace(choose_layer(layers, layer), example)
         return layers
 
-    def trace(self, layer: Layer) -> None:
-        self._tracer = Tracer(self.model, layer)
+    def trace(self, layer: Layer, example: Batch) -> None:
+        self.neurons = Neurons(self.models, partial(self._run_copies, example))
+        self._tracer = Tracer(self.model, layer, self.neurons)
+
+    def _run_copies(self, example: Batch, size: int) -> None:
+        with self.running():
+            self._forward(self.prepare(example[[0] * size]))
 
     def place_lengths(self, example: Batch) -> None:
         """Packing wants lengths on the CPU, and masks want them on the GPU. Only trying tells which a model does."""
@@ -83,8 +93,8 @@ class Target:
     @cached_property
     def weights_per_step(self) -> int:
         """The weights that take part in every step; an embedding is only looked up."""
-        tables = {id(part.weight) for part in self.model.modules() if isinstance(part, nn.Embedding)}
-        return sum(weight.numel() for weight in self.model.parameters() if id(weight) not in tables)
+        tables = {id(part.weight) for part in self.models.modules() if isinstance(part, nn.Embedding)}
+        return sum(weight.numel() for weight in self.models.parameters() if id(weight) not in tables)
 
     @property
     def rounding(self) -> float:
@@ -107,8 +117,9 @@ class Target:
     def has_preprocess(self) -> bool:
         return self._preprocess is not None
 
-    def prepare(self, batch: Batch) -> Call:
-        inputs = batch.for_model()
+    def prepare(self, batch: Batch, inputs: Any = None) -> Call:
+        """`inputs` stand in for the batch's own values."""
+        inputs = batch.for_model() if inputs is None else inputs
         extras = self._lengths(batch) if self._takes_lengths else {}
         prepared = inputs if self._preprocess is None else self._preprocess(inputs, **extras)
         call = Call.of(prepared, self._parameters, self.device, self._lengths_device, self._dtype)
@@ -121,26 +132,59 @@ class Target:
         with self.running():
             return self._read(self._forward(self.prepare(batch)), batch)
 
-    def run(self, batch: Batch) -> tuple[Outputs, Trace]:
+    def run(self, batch: Batch, signals: Collection[str] = ()) -> tuple[Outputs, Signals]:
         with self.running():
-            call = self.prepare(batch)
-            output, trace = self._tracer.trace(lambda: self._forward(call), len(batch))
-            outputs = self._read(output, batch)
-            return outputs, trace if trace.lengths is not None else self._without_padding(trace, call, batch)
+            return self._traced(batch, self.prepare(batch), signals)
 
-    def _forward(self, call: Call) -> Any:
-        if self._reset is not None:
-            self._reset(self.model)
-        if self._is_rough:
-            with torch.autocast(self.device.type, torch.bfloat16):
-                return self.model(*call.args, **call.kwargs)
-        return self.model(*call.args, **call.kwargs)
+    def differentiate(
+        self, batch: Batch, signals: Collection[str], values: Callable[[Any, Trace | None], Tensor]
+    ) -> tuple[Outputs, Signals, Tensor]:
+        """Also gives the gradients of the `values` that follow from the outputs and any `neurons` signal."""
+        is_traced_apart = self._tracer.needs_inference_mode(signals)
+        with self.running(), differentiating(self.models):
+            inputs: Any = batch.for_model()
+            # Copies, so that the model may work in place, and may keep the lengths for its backward pass.
+            call = self.prepare(batch, inputs.requires_grad_().clone())
+            if is_traced_apart:
+                with self.neurons.watching(len(batch)) if "neurons" in signals else nullcontext() as read_neurons:
+                    outputs = self._read(self._forward(call), batch)
+                traces = {"neurons": read_neurons()} if read_neurons else {}
+            else:
+                outputs, traces = self._traced(batch, call, signals)
+            gradients = gradients_of(values(outputs, traces.get("neurons")), inputs)
+        if is_traced_apart:
+            return *self.run(batch, signals), gradients
+        assert isinstance(outputs, Tensor)
+        detached = {name: Trace(trace.states.detach(), trace.lengths) for name, trace in traces.items()}
+        return outputs.detach(), detached, gradients
 
-    def _read(self, output: Any, batch: Batch) -> Outputs:
+    def _traced(self, batch: Batch, call: Call, signals: Collection[str]) -> tuple[Outputs, Signals]:
+        output, traces = self._tracer.trace(lambda: self._forward(call), len(batch), signals)
+        return self._read(output, batch), {
+            name: trace if trace.lengths is not None or name == "neurons" else self._without_padding(trace, call, batch)
+            for name, trace in traces.items()
+        }
+
+    def _forward(self, call: Call) -> list[Any]:
+        """The model's own output, and then each peer's."""
+        outputs = []
+        with torch.autocast(self.device.type, torch.bfloat16) if self._is_rough else nullcontext():
+            for model in (self.model, *self._peers):
+                if self._reset is not None:
+                    self._reset(model)
+                outputs.append(model(*call.args, **call.kwargs))
+        return outputs
+
+    def _read(self, raw: list[Any], batch: Batch) -> Outputs:
+        """Several models' scores are put side by side."""
         if self._postprocess is not None:
-            output = self._postprocess(output, **self._lengths(batch) if self._decodes_lengths else {})
-        outputs = read_outputs(output, len(batch))
-        return outputs.to(self.device) if isinstance(outputs, Tensor) else outputs
+            raw = [self._postprocess(each, **self._lengths(batch) if self._decodes_lengths else {}) for each in raw]
+        outputs, *others = (read_outputs(each, len(batch)) for each in raw)
+        if isinstance(outputs, list):
+            return outputs
+        if any(getattr(other, "shape", None) != outputs.shape for other in others):
+            raise UserError(f"Each of 'peers' must give {outputs.shape[1]} scores for an input, as the model does.")
+        return (torch.cat([outputs, *others], 1) if others else outputs).to(self.device)  # type: ignore[list-item]
 
     def _lengths(self, batch: Batch) -> dict[str, Tensor]:
         return {} if batch.lengths is None else {"lengths": batch.lengths.to(self._lengths_device, copy=True)}
@@ -159,7 +203,7 @@ class Target:
         self._steps_by_length[max(lengths)] = steps
         for row, length in enumerate(lengths):
             if length not in self._steps_by_length:
-                self._steps_by_length[length] = int(self.run(batch[[row]])[1].steps)
+                self._steps_by_length[length] = int(self.run(batch[[row]])[1]["h"].steps)
         known = torch.tensor([self._steps_by_length[length] for length in lengths], device=self.device)
         return Trace(trace.states, known.clamp_(max=steps))
 
@@ -190,15 +234,14 @@ class Target:
                 self._is_running = False
 
 
-def _load_model(project: Project, device: torch.device) -> nn.Module:
-    reference = project.config.model
-    load = project.load("model", reference)
+def _load_model(project: Project, key: str, reference: str, device: torch.device) -> nn.Module:
+    load = project.load(key, reference)
     # Seeded, so that weights which the function leaves random are the same in every worker.
-    with project.loading(f"'model: {reference}'"), torch.random.fork_rng(devices=[]):
+    with project.loading(f"'{key}: {reference}'"), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = load if isinstance(load, nn.Module) else load()
         if not isinstance(model, nn.Module):
-            raise UserError(f"'model: {reference}' returned {type(model).__name__}. It must return a torch.nn.Module.")
+            raise UserError(f"'{key}: {reference}' returned {type(model).__name__}. It must return a torch.nn.Module.")
         for part in model.modules():
             if isinstance(part, nn.DataParallel):
                 part.device_ids = []  # Each worker has one device; with none listed, it calls its module as is.

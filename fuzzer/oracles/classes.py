@@ -19,26 +19,29 @@ class ClassOracle(Oracle):
         self._are_probabilities = bool(((finite >= 0) & (finite <= 1)).all())
         self._threshold = 0.5 if self._are_probabilities else 0.0
         super().__init__(labels, outputs, tolerance, device)
-        self._labels = torch.tensor(self.expected, dtype=torch.int64, device=device)
+        self.labels = torch.tensor(self.expected, dtype=torch.int64, device=device)
 
     def scores(self, outputs: Tensor) -> Tensor:
         return outputs if outputs.shape[1] > 1 else torch.cat([torch.full_like(outputs, self._threshold), outputs], 1)
 
+    def logits(self, outputs: Tensor) -> Tensor:
+        # Probabilities flatten out far from a boundary; their logarithms still show the way.
+        scores = self.scores(outputs)
+        return scores.clamp(min=1e-38).log() if self._are_probabilities else scores
+
     def judge(self, outputs: Tensor, origins: Tensor) -> Verdict:
-        scores, labels = self.scores(outputs), self._labels.index_select(0, origins)[:, None]
+        scores, labels = self.scores(outputs), self.labels.index_select(0, origins)[:, None]
         own = scores.gather(1, labels)[:, 0]
         best_other, rival = scores.scatter(1, labels, -torch.inf).max(1)
         margin = own - best_other
         return Verdict(margin < -ROUNDING * (1 + own.abs()), margin, rival)
 
     def aims(self, outputs: Tensor, origins: Tensor, most: int) -> Tensor:
-        scores = self.scores(outputs).scatter(1, self._labels[origins, None], -torch.inf)
+        scores = self.scores(outputs).scatter(1, self.labels[origins, None], -torch.inf)
         return scores.topk(min(most, scores.shape[1] - 1)).indices
 
     def margins(self, outputs: Tensor, origins: Tensor, aims: Tensor) -> Tensor:
-        scores = self.scores(outputs)
-        # Probabilities flatten out far from a boundary; their logarithms still show the way.
-        scores = scores.clamp(min=1e-38).log() if self._are_probabilities else scores
+        scores = self.logits(outputs)
         return scores.amax(1, keepdim=True) - scores.gather(1, aims)
 
     def answers(self, outputs: Tensor) -> list[Answer]:

@@ -51,6 +51,10 @@ class Oracle(ABC):
         """How far each output is from having each of its `aims` as its outcome, `[B, A]`."""
         return self.judge(outputs, origins).margin[:, None].clamp(min=0)
 
+    def wrong_originals(self, outputs: Any) -> Tensor:
+        """Which of the originals' own outputs are not what they should be."""
+        return self.judge(outputs, torch.arange(len(outputs), device=self.device)).failed
+
     def verdict(self, outputs: Outputs, origins: Tensor, raised: Sequence[int] = ()) -> Verdict:
         """`judge`, with the failures that need no oracle: an exception, or an output that is not finite."""
         failed, margin, outcome = self.judge(outputs, origins)

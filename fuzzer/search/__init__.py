@@ -1,6 +1,7 @@
 """What to try next."""
 
-from fuzzer.search.search import Arena, Evaluate, Evaluation, Search
+from fuzzer.model.gradients import Objective
+from fuzzer.search.search import Arena, Evaluate, Evaluation, Search, SearchOptions
 from fuzzer.search.strategies import STRATEGIES, Strategy
 
-__all__ = ["STRATEGIES", "Arena", "Evaluate", "Evaluation", "Search", "Strategy"]
+__all__ = ["STRATEGIES", "Arena", "Evaluate", "Evaluation", "Objective", "Search", "SearchOptions", "Strategy"]

@@ -8,6 +8,7 @@ from torch import Tensor
 from fuzzer.engine.pace import power_of_two
 from fuzzer.search.moves import Moves
 from fuzzer.search.pursuits import Pursuits
+from fuzzer.search.repeats import Repeats
 from fuzzer.search.search import Arena, Evaluate, Search
 from fuzzer.store.records import Lead
 from mutators import Recipes
@@ -17,6 +18,8 @@ from mutators.recipes import integers, rows_where, weighted_choice
 _QUICK_BATCH, _ROUNDS_PER_DOUBLING = 1024, 32
 # A pursuit gets no more mutants than this in one round; the rest of its share goes to exploring.
 _MOST_PER_PURSUIT = 32
+# Repeats are dropped, unless there are too few to matter or so many that little else is left to try.
+_FEWEST_REPEATS, _MOST_REPEATS = 0.02, 0.75
 
 
 class _Climb(NamedTuple):
@@ -39,10 +42,11 @@ class AutoSearch(Search):
                 _Climb(Pursuits(arena, is_natural=True), 0.15, mutator.chosen),
             ]
         else:
-            self._climbs = [_Climb(Pursuits(arena, is_natural=False), 0.65, ())]
+            self._climbs = [_Climb(Pursuits(arena, is_natural=False), 0.85, ())]
         # Each climb is a purpose, and exploring is the last one.
         self._moves = Moves(mutator, self.generator, [*(climb.shunned for climb in self._climbs), ()])
         self._tries = self._finds = torch.empty(0, device=mutator.device)
+        self._repeats = Repeats(mutator.device)
         self._evaluated = 0
 
     def step(self, queue: Recipes, evaluate: Evaluate, size: int) -> None:
@@ -65,10 +69,13 @@ class AutoSearch(Search):
         drawn = [self._moves.draw(purpose, len(picked)) for purpose, picked in enumerate(places)]
         moves, order = torch.cat(drawn).sort(stable=True)
         mutants = self._moves.make(Recipes.concatenate(parents)[order], Recipes.concatenate(donors)[order], moves)
-        evaluation = evaluate(mutants)
+        purposes, picked = purposes.take(order), torch.cat(places).take(order)
+        fresh = self._without_repeats(mutants, purposes, picked)
+        evaluation = evaluate(mutants if fresh is None else mutants[fresh])
 
-        mutants, moves, order = mutants[evaluation.rows], moves.take(evaluation.rows), order.take(evaluation.rows)
-        purposes, picked, gains = purposes.take(order), torch.cat(places).take(order), evaluation.queued.float()
+        run = evaluation.rows if fresh is None else fresh.take(evaluation.rows)
+        mutants, moves, purposes, picked = mutants[run], moves.take(run), purposes.take(run), picked.take(run)
+        gains = evaluation.queued.float()
         rows = rows_where(purposes == len(self._climbs))
         self._tries.index_add_(0, picked.take(rows), gains.new_ones(len(rows)))
         self._finds.index_add_(0, picked.take(rows), gains.take(rows))
@@ -81,6 +88,16 @@ class AutoSearch(Search):
 
     def new_leads(self) -> list[Lead]:
         return [lead for climb in self._climbs for lead in climb.pursuits.new_leads()]
+
+    def _without_repeats(self, mutants: Recipes, purposes: Tensor, places: Tensor) -> Tensor | None:
+        """The rows to run, if not all. A pursuit that draws repeats is running out of ideas, and loses promise."""
+        is_repeat = self._repeats.among(mutants)
+        if not _FEWEST_REPEATS < float(is_repeat.float().mean()) < _MOST_REPEATS:
+            return None
+        for purpose, climb in enumerate(self._climbs):
+            wasted = places[is_repeat & (purposes == purpose)]
+            climb.pursuits.spend(wasted, torch.zeros_like(wasted, dtype=torch.float32))
+        return rows_where(~is_repeat)
 
     def _promise_of(self, queue: Recipes) -> Tensor:
         """Fresh entries first, and those whose mutants have added coverage."""

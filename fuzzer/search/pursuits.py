@@ -13,8 +13,10 @@ from mutators.recipes import rows_where
 # An original pursues this many outcomes at once. When one is found, the next nearest takes its place.
 _AIMS_AT_ONCE = 12
 _MOST_AIMS = 128
-# A pursuit's pace is its margin's fall per mutant, over about its last ten, in units of the typical first margin.
-_MEMORY, _FIRST_PACE, _LEAST_PACE = 0.9, 0.05, 0.002
+# A pursuit's pace is its margin's fall per mutant, over about its last twenty, in units of the typical first margin.
+_MEMORY, _FIRST_PACE, _LEAST_PACE = 0.95, 0.2, 0.015
+# Beyond this, a pursuit would get many mutants in one round where the first few will do.
+_MOST_PROMISE = 0.3
 
 
 class Pursuits:
@@ -42,10 +44,10 @@ class Pursuits:
             self._take_up_lead(place, aim)
 
     def promise(self) -> Tensor:
-        """For each pursuit, about the chance that one more mutant ends it: its recent pace over the way left."""
+        """For each pursuit, its share of the effort. It rises steeply with its recent pace over the way left."""
         self._close_found()
         pace = (self._gains + _FIRST_PACE * self._scale) / (self._tries + 1) + _LEAST_PACE * self._scale
-        promise = (pace / (self._margins + 0.05 * self._scale)) ** 2 * self._is_open
+        promise = (pace / (self._margins + 0.05 * self._scale)).clamp_(max=_MOST_PROMISE) ** 4 * self._is_open
         worker, workers = self._arena.share
         # Workers divide the originals, so that no two climb the same slope.
         if 1 < workers <= len(self._everyone) // 2:
@@ -85,13 +87,17 @@ class Pursuits:
         self.best.parameters[moved] = mutants.parameters[winners[moved]]
         self._has_moved[moved] = 1
 
+        self.spend(places, gains)
+        return gains / (before + 0.2 * self._scale)
+
+    def spend(self, places: Tensor, gains: Tensor) -> None:
+        """Counts one mutant for each of `places`, which brought its margin down by that much."""
         tried = torch.zeros_like(self._tries).index_add_(0, places, torch.ones_like(gains))
         fading = _MEMORY**tried
         self._tries.mul_(fading).add_((1 - fading) / (1 - _MEMORY))
         self._gains.mul_(fading).index_add_(
             0, places, gains * ((1 - fading) / (1 - _MEMORY) / tried.clamp(min=1))[places]
         )
-        return gains / (before + 0.2 * self._scale)
 
     def new_leads(self) -> list[Lead]:
         moved = rows_where(self._has_moved * self._is_open * (self.promise() > 0))

@@ -1,13 +1,17 @@
 """What every search has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
 
+from abstraction import Criterion, Trace
+from fuzzer.config import Section
 from fuzzer.model.calling import Outputs
+from fuzzer.model.gradients import Objective
 from fuzzer.oracles import Oracle, Verdict
 from fuzzer.store.records import Lead
 from mutators import Mutator, Recipes
@@ -23,9 +27,18 @@ class Evaluation:
     verdict: Verdict
     queued: Tensor
     """Whether the mutant added coverage, and so joined the queue."""
+    summary: Callable[[str], Trace]
+    """What the named criterion made of the traces."""
+    gradients: Tensor | None = None
+    """Of the objective's values by the flattened input, `[B, passes, width]`. None if the budget had no room."""
 
 
-Evaluate = Callable[[Recipes], Evaluation]
+class Evaluate(Protocol):
+    def __call__(self, recipes: Recipes, objective: Objective | None = None) -> Evaluation: ...
+
+
+class SearchOptions(Section):
+    """What `search` in the configuration may hold. Each search adds its own."""
 
 
 @dataclass
@@ -43,13 +56,29 @@ class Arena:
     """The origin, outcome and `is_chosen` of each failure that any worker has stored. It only grows."""
     share: tuple[int, int] = (0, 1)
     """This worker's number, and how many there are."""
+    options: Any = None
+    guides: Mapping[str, Criterion] = field(default_factory=dict)
+    uncovered: Any = None
+    """A function from a guide's name to which of its features the queue lacks, as a mask."""
+    neurons: Any = None
+    """The model's `abstraction.neurons.Neurons`."""
 
 
 class Search(ABC):
     """Decides what to try next. `evaluate` alone runs the model, counts and records."""
 
+    Options: ClassVar[type[SearchOptions]] = SearchOptions
+    needs_gradient: ClassVar[bool] = False
+    needs_peers: ClassVar[bool] = False
+
     def __init__(self, arena: Arena) -> None:
         self.arena, self.mutator, self.generator = arena, arena.mutator, arena.generator
+        self.options = arena.options
+
+    @classmethod
+    def defaults(cls, medium: str, mutator: Mutator) -> dict[str, Any]:
+        """Options that suit these inputs."""
+        return {}
 
     def new_leads(self) -> list[Lead]:
         """Called after each job. What it returns is stored, and is in `arena.leads` after a resume."""

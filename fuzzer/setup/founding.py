@@ -1,6 +1,7 @@
 """Turns a subject and its abstraction into a stored campaign."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,7 +23,10 @@ from mutators.batch import batchable
 _log = logging.getLogger("tracefuzz")
 
 
-def found_campaign(folder: Path, subject: Subject, abstraction: Abstraction, budget: Budget) -> None:
+def found_campaign(
+    folder: Path, subject: Subject, abstraction: Abstraction, budget: Callable[[list[str], list[str]], Budget]
+) -> None:
+    """`budget` is given the names of the guiding criteria, and of all that are recorded."""
     criteria = parts.build_criteria(subject.project, abstraction)
     project = subject.target.project = subject.project.changed(guide=_usable_guide(subject.project, criteria))
     manifest = Manifest(
@@ -44,7 +48,9 @@ def found_campaign(folder: Path, subject: Subject, abstraction: Abstraction, bud
         sizes=subject.sizes,
     )
     examiner = Examiner(subject.runner, subject.mutator, subject.oracle, abstraction, criteria)
-    create_campaign(folder, manifest, abstraction.to_bytes(), _originals(examiner), budget)
+    create_campaign(
+        folder, manifest, abstraction.to_bytes(), _originals(examiner), budget(manifest.config["guide"], list(criteria))
+    )
 
 
 def _usable_guide(project: Project, criteria: dict[str, Criterion]) -> list[str]:

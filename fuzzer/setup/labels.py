@@ -24,7 +24,7 @@ def resolve_labels(
     if isinstance(outputs, list):
         oracle, values = "transcripts", [str(label) for label in present]
     else:
-        width = outputs.shape[1]
+        width = outputs.shape[1] // (1 + len(config.peers))
         values = present if classes and set(map(str, present)) <= set(classes) else _as_numbers(present)
         oracle = config.oracle if config.oracle in ("classes", "numbers") else _oracle_for(values, width, classes)
         if oracle == "classes":

@@ -7,7 +7,7 @@ from torch import Tensor
 from abstraction import AbstractionError, Layer, Trace
 from fuzzer.data.source import Block, Source
 from fuzzer.errors import UserError, explain
-from fuzzer.model.runner import Execution, Runner
+from fuzzer.model.runner import Execution, Reading, Runner
 from fuzzer.model.target import Target
 from fuzzer.store.records import Batching, Sizes
 from mutators import Batch, Item, Items, Mutator
@@ -110,7 +110,7 @@ def measure(target: Target, items: Items, fallback: Item) -> Sizes:
     """Of a seed of middling size."""
     example = sorted(items, key=lambda item: len(item) if isinstance(item, str) else item.size)[len(items) // 2]
     example = fallback if _refusal(target, Batch.of([example], target.device)) else example
-    _, steps, width = target.run(Batch.of([example], target.device))[1].states.shape
+    _, steps, width = target.run(Batch.of([example], target.device))[1]["h"].states.shape
     input_bytes = 4 * (len(example) if isinstance(example, str) else int(np.size(example)))
     return Sizes(max(input_bytes, 1), 4 * steps * width, max(target.weights_per_step * steps, 1))
 
@@ -142,7 +142,7 @@ def choose_batching(target: Target, typical: list[Item], mutator: Mutator) -> Ba
     batch = Batch.of(sorted(inputs, key=len, reverse=True), target.device)
 
     def run(batching: Batching) -> Execution:
-        return Runner(target, example, batching, len(batch)).run(batch, [lambda trace: trace])
+        return Runner(target, example, batching, len(batch)).run(batch, [Reading()])
 
     alone = run("alone")
     # Without the runner, which would hide a refusal by halving the batch, and a wrong order by sorting it.
@@ -151,8 +151,8 @@ def choose_batching(target: Target, typical: list[Item], mutator: Mutator) -> Ba
     shuffled = rows[1::2] + rows[::2]
     order = rows if _refusal(target, batch[shuffled]) else shuffled
     if order is shuffled or not _refusal(target, batch):
-        outputs, trace = target.run(batch[order])
-        if agree(alone[torch.tensor(order, device=target.device)], Execution(outputs, [trace]), target.rounding):
+        outputs, signals = target.run(batch[order])
+        if agree(alone[torch.tensor(order, device=target.device)], Execution(outputs, [signals["h"]]), target.rounding):
             return "padded"
     return "equal" if agree(alone, run("equal"), target.rounding) else "alone"
 

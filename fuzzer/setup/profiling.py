@@ -3,8 +3,9 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,13 +14,15 @@ import torch
 from platformdirs import user_cache_path
 from safetensors import SafetensorError
 
-from abstraction import Abstraction, Trace
+from abstraction import Abstraction, Calibrated, Trace, measure_ranges
+from abstraction.ranges import Ranges
+from abstraction.tracer import Signals
 from fuzzer.engine.pace import Pace
 from fuzzer.errors import UserError
 from fuzzer.model.precision import full_precision
-from fuzzer.parts import build_criteria
+from fuzzer.parts import build_criteria, uncalibrated_criteria
 from fuzzer.search.random import random_mutants
-from fuzzer.setup.subject import Subject
+from fuzzer.setup.subject import Subject, require_fit_search
 from fuzzer.store.records import FORMAT_VERSION
 from mutators import Batch, Items
 from mutators.batch import batchable
@@ -38,15 +41,21 @@ def load_or_fit(subject: Subject) -> Abstraction:
         _log.warning("There is no 'train', so the abstraction is built from the seeds and random mutants of them.")
     with torch.inference_mode(), full_precision():
         path = user_cache_path("tracefuzz") / "profiles" / f"{_cache_key(subject)}.safetensors"
+        abstraction = None
         with suppress(OSError, SafetensorError):
             abstraction = Abstraction.from_bytes(path.read_bytes(), subject.target.device)
             _log.info("Using the cached profile.")
-            return abstraction
-        _log.info(f"Profiling layer {subject.target.layer.name!r}...")
-        abstraction = fit(subject)
-    with suppress(OSError):  # The cache only saves time.
-        _write_atomically(path, abstraction.to_bytes())
-    return abstraction
+        # The cache holds the ranges of every criterion that was ever asked for, each under its settings.
+        criteria, known = uncalibrated_criteria(subject.project), abstraction.ranges if abstraction else {}
+        keys = {name: _ranges_key(subject, name, criterion) for name, criterion in criteria.items()}
+        missing = {keys[name]: criterion for name, criterion in criteria.items() if keys[name] not in known}
+        if abstraction is None or missing:
+            _log.info(f"Profiling layer {subject.target.layer.name!r}...")
+            known = known | _measure(subject, missing, _batches(subject))
+            abstraction = replace(abstraction or fit(subject), ranges=known)
+            with suppress(OSError):  # The cache only saves time.
+                _write_atomically(path, abstraction.to_bytes())
+    return replace(abstraction, ranges={name: known[key] for name, key in keys.items()})
 
 
 def fit(subject: Subject) -> Abstraction:
@@ -62,14 +71,36 @@ def try_profiling(subject: Subject) -> None:
         if first is None:
             raise UserError(f"{subject.sources['train'].name} holds no inputs. Give some, or leave out 'train'.")
         traces = [Trace(trace.states[..., :_WIDTH_TRIED], trace.lengths) for trace in _traces(subject, first)]
-        build_criteria(subject.project, Abstraction.fit(lambda: traces, grid.components, grid.partitions))
+        ranges = _measure(subject, uncalibrated_criteria(subject.project), [first])
+        # A window may lie beyond these few inputs, and yet within others.
+        ranges = {name: each._replace(counts=each.counts.clamp(min=1e-9)) for name, each in ranges.items()}
+        abstraction = replace(Abstraction.fit(lambda: traces, grid.components, grid.partitions), ranges=ranges)
+        criteria = build_criteria(subject.project, abstraction)
+        require_fit_search(subject, criteria)
+
+
+def _measure(subject: Subject, criteria: dict[str, Calibrated], batches: Iterable[Batch]) -> dict[str, Ranges]:
+    names = {criterion.signal for criterion in criteria.values()}
+    return measure_ranges(criteria, (signals for batch in batches for signals in _signals(subject, batch, names)))
+
+
+def _ranges_key(subject: Subject, name: str, criterion: Calibrated) -> str:
+    """Also of what it measures on two inputs, since a user's own criterion may have been edited."""
+    config = subject.project.config
+    sample = _measure(subject, {name: criterion}, islice(_batches(subject, most=2), 1))[name].total
+    facts = (type(criterion).__qualname__, config.criteria.get(name), sample.tolist())
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def _traces(subject: Subject, batch: Batch) -> Iterator[Trace]:
+    return (signals["h"] for signals in _signals(subject, batch))
+
+
+def _signals(subject: Subject, batch: Batch, names: Collection[str] = ()) -> Iterator[Signals]:
     is_refused = True
-    for trace in subject.runner.traces(batch):
+    for signals in subject.runner.signals(batch, names):
         is_refused = False
-        yield trace
+        yield signals
     if is_refused and len(batch) > 1 and "train" in subject.sources:
         reason = subject.runner.run(batch[:1], []).errors.get(0, "its states are not finite")
         raise UserError(
@@ -79,12 +110,13 @@ def _traces(subject: Subject, batch: Batch) -> Iterator[Trace]:
 
 
 def _batches(subject: Subject, most: int | None = None) -> Iterator[Batch]:
-    config, mutator, device = subject.project.config, subject.mutator, subject.target.device
+    config, device = subject.project.config, subject.target.device
     size = most or max(Pace.of(subject.sizes, device.type, config.batch_size).batch, 32)
     if "train" in subject.sources:
         for block in subject.sources["train"].blocks(size, config):
             yield from _as_batches(block.items, device)
         return
+    mutator = subject.default_mutator
     yield from _as_batches(mutator.originals[:most], device)
     seeds = len(mutator.originals)
     count = max(int(_WORK_FOR_MUTANTS / subject.sizes.work), min(seeds, _FEWEST_MUTANTS))
@@ -106,8 +138,8 @@ def _cache_key(subject: Subject) -> str:
     data = prints.get("train") or (
         prints["seeds"],
         config.kind,
-        config.mutation,
-        subject.mutator.material,
+        subject.default_mutator.options.model_dump(mode="json"),
+        subject.default_mutator.material,
         [s.position for s in subject.seeds],
     )
     reading = (config.channels, config.size, config.frames, config.sample_rate)
@@ -115,8 +147,8 @@ def _cache_key(subject: Subject) -> str:
     digest = hashlib.sha256(repr((*facts, subject.target.device.type)).encode())
     # The weights do not tell whether the model's code or its preprocessing changed; what it computes does.
     first = next(_batches(subject, most=2))
-    for trace in islice(subject.runner.traces(first), 2):
-        digest.update(trace.vectors().float().cpu().numpy().tobytes())
+    for signals in islice(subject.runner.signals(first), 2):
+        digest.update(signals["h"].vectors().float().cpu().numpy().tobytes())
     return digest.hexdigest()
 
 

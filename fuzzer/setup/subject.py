@@ -4,23 +4,27 @@ import logging
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from msgspec.structs import replace
 
-from abstraction import Layer
+from abstraction import Criterion, Layer
 from fuzzer import parts
 from fuzzer.data.media import MEDIA
 from fuzzer.data.opening import open_source
 from fuzzer.data.source import Block, Source
 from fuzzer.engine.pace import Pace
 from fuzzer.errors import UserError
+from fuzzer.model.calling import Outputs
 from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution, Runner
 from fuzzer.model.target import Target, choose_device
 from fuzzer.oracles import Oracle
 from fuzzer.project import Project
+from fuzzer.search import Arena
 from fuzzer.setup import probe
+from fuzzer.setup.fitness import require_fit_inputs, require_fit_model
 from fuzzer.setup.labels import resolve_labels
 from fuzzer.store.records import Batching, Form, Seed, Sizes
 from mutators import Batch, Context, Items, Mutator
@@ -41,12 +45,16 @@ class Subject:
     mutator: Mutator
     """Its originals are the usable seeds."""
     oracle: Oracle
+    outputs: Outputs
+    """For the usable seeds."""
     seeds: list[Seed]
     seeds_left_out: int
     seeds_untried: int
     is_labelled: bool
     sources: dict[str, Source]
     """`seeds`, and `train` if there is one."""
+    given_mutation: dict[str, Any]
+    """The user's own options."""
 
     @property
     def project(self) -> Project:
@@ -58,12 +66,27 @@ class Subject:
         return replace(self.sources["seeds"].form, sample_rate=self.project.config.sample_rate)
 
     @cached_property
+    def default_mutator(self) -> Mutator:
+        """The same under every strategy, so that all of them are measured against one abstraction."""
+        project, kind = self.project, parts.kind_class(self.project)
+        if parts.strategy(project).paper is None:
+            return self.mutator
+        options = self.given_mutation if type(self.mutator) is kind else {}
+
+        def build(options: dict[str, Any]) -> Mutator:
+            plain, context = project.changed(strategy="auto", mutation=options), _context(project, self.sources)
+            return parts.build_mutator(plain, self.mutator.originals, self.target.device, context)
+
+        mutator = build(options)
+        return build(kind.for_fixed_size() | options) if probe.takes_one_size_only(self.target, mutator) else mutator
+
+    @cached_property
     def fingerprints(self) -> dict[str, str]:
         return fingerprints(self.target, self.sources)
 
 
 def open_sources(project: Project) -> dict[str, Source]:
-    medium = MEDIA[parts.mutator_class(project).medium]
+    medium = MEDIA[parts.kind_class(project).medium]
     names = {"seeds": project.config.seeds, "train": project.config.train}
     sources = {key: open_source(project, key, name, medium) for key, name in names.items() if name}
     columns = [source.form.features for source in sources.values() if source.is_named_table]
@@ -83,7 +106,8 @@ def load_subject(project: Project, most_work: float = math.inf) -> Subject:
     If running all seeds would take more than `most_work` multiplications, only an even sample of them is used.
     """
     project = project.changed(guide=project.config.guide or list(parts.strategy(project).guide))
-    parts.criterion_factories(project)
+    signals = {criterion.signal for criterion in parts.uncalibrated_criteria(project).values()}
+    require_fit_inputs(project)
     sources = open_sources(project)
     target = Target(project, choose_device(project.config.device))
     with torch.inference_mode(), full_precision():
@@ -99,6 +123,8 @@ def load_subject(project: Project, most_work: float = math.inf) -> Subject:
             target.project = target.project.changed(mutation=mutator.for_fixed_size() | project.config.mutation)
             mutator = parts.build_mutator(target.project, given.items, target.device, context)
         batching = probe.choose_batching(target, typical, mutator)
+        # A neuron is averaged inside the forward pass, where padding cannot be told from the rest.
+        batching = "equal" if batching == "padded" and "neurons" in signals else batching
         runner = Runner(target, example, batching, Pace.of(sizes, target.device.type, project.config.batch_size).chunk)
         tried = range(0, len(given.items), max(math.ceil(len(given.items) * sizes.work / most_work), 1))
         tried = tried if len(tried) >= _FEWEST_TRIED else range(min(len(given.items), _FEWEST_TRIED))
@@ -107,17 +133,51 @@ def load_subject(project: Project, most_work: float = math.inf) -> Subject:
             originals = [given.items[seed.position] for seed in seeds]
             mutator = parts.build_mutator(target.project, originals, target.device, context)
         oracle = parts.build_oracle(target.project, [seed.label for seed in seeds], execution.outputs, target.device)
+        require_fit_model(target, example, signals)
     # Stored in full, so that a later release's defaults cannot change what a stored recipe means.
     target.project = target.project.changed(
-        mutation=mutator.options.model_dump(mode="json"), tolerance=oracle.tolerance
+        mutation=mutator.options.model_dump(mode="json"),
+        search=parts.search_options(target.project, mutator).model_dump(mode="json"),
+        tolerance=oracle.tolerance,
     )
     left_out, untried = len(tried) - len(seeds), len(given.items) - len(tried)
     is_labelled = any(label is not None for label in given.labels)
     if not is_labelled:
         _log.info("The seeds have no labels, so a mutant must agree with the model's answer for its original.")
     return Subject(
-        target, layers, sizes, batching, runner, mutator, oracle, seeds, left_out, untried, is_labelled, sources
+        target,
+        layers,
+        sizes,
+        batching,
+        runner,
+        mutator,
+        oracle,
+        execution.outputs,
+        seeds,
+        left_out,
+        untried,
+        is_labelled,
+        sources,
+        project.config.mutation,
     )
+
+
+def require_fit_search(subject: Subject, criteria: dict[str, Criterion]) -> None:
+    """Starts the search once, so that it refuses its options before there is a campaign."""
+    project, mutator, target = subject.project, subject.mutator, subject.target
+    arena = Arena(
+        mutator,
+        torch.Generator(target.device),
+        subject.oracle,
+        subject.outputs,
+        [],
+        [],
+        options=parts.search_options(project, mutator),
+        guides={name: criteria[name] for name in project.config.guide or ()},
+        uncovered=lambda name: criteria[name].weights > 0,
+        neurons=target.neurons,
+    )
+    parts.strategy(project).search(arena)
 
 
 def _context(project: Project, sources: dict[str, Source]) -> Context:
@@ -156,7 +216,7 @@ def _usable_seeds(
     oracle = parts.build_oracle(target.project, labels, execution.outputs, target.device)
     everyone = torch.arange(len(labels), device=target.device)
     verdict = oracle.verdict(execution.outputs, everyone, list(execution.errors))
-    usable = everyone[~verdict.failed]
+    usable = everyone[~(verdict.failed | oracle.wrong_originals(execution.outputs))]
     broken = int((verdict.outcome < 0).sum())
     if broken == len(labels):
         raise UserError("The model's output is not finite for any seed. Check its weights and 'preprocess'.")

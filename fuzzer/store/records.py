@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 RAISED, NOT_FINITE = -2, -1
 """The outcomes that any oracle can have, beside its own non-negative ones."""
 
-Answer: TypeAlias = int | float | str | list[float] | None
+Answer: TypeAlias = int | float | str | list[int | float] | None
 
 
 class Array(Struct, array_like=True, frozen=True):
@@ -67,6 +67,8 @@ class Test(Struct, omit_defaults=True):
     """A failure that reached a feature first, and so is never replaced."""
     executions: int = 0
     """The campaign's count when it was stored."""
+    change: float | None = None
+    """A failure's difference from its original, as `fuzzer.measures.change` has it."""
 
 
 class Lead(Struct, array_like=True):
@@ -143,6 +145,11 @@ class Budget(Struct, frozen=True):
 
     executions: int | None = None
     seconds: float | None = None
+    faults: int | None = None
+    coverage: dict[str, float] = {}
+    """Reached when all of these are."""
+    plateau: float | None = None
+    """Seconds without a new fault or new guiding coverage."""
 
 
 class WorkerStatus(Struct):
@@ -163,6 +170,8 @@ class Figures(Struct, kw_only=True):
     natural_faults: int = 0
     error_faults: int = 0
     coverage: dict[str, float] = {}
+    change: float | None = None
+    """The median, over the faults, of the best failure's."""
 
 
 class AbstractionSize(Struct, frozen=True):
@@ -183,6 +192,8 @@ class Status(Figures, kw_only=True):
     state: Literal["running", "stopped", "finished"] = "stopped"
     workers: list[WorkerStatus] = []
     dashboard: str | None = None
+    quiet_seconds: float = 0.0
+    """Of fuzzing since the last new fault or new guiding coverage."""
 
     def figures(self) -> Figures:
         return Figures(**{name: getattr(self, name) for name in Figures.__struct_fields__})
@@ -193,10 +204,19 @@ class Status(Figures, kw_only=True):
 
     @property
     def is_spent(self) -> bool:
-        executions, seconds = self.budget.executions, self.budget.seconds
-        return (executions is not None and self.executions >= executions) or (
-            seconds is not None and self.seconds >= seconds
-        )
+        return self.limit_reached is not None
+
+    @property
+    def limit_reached(self) -> str | None:
+        budget = self.budget
+        progress = {
+            "executions": (self.executions, budget.executions),
+            "time": (self.seconds, budget.seconds),
+            "faults": (self.faults, budget.faults),
+            "plateau": (self.quiet_seconds, budget.plateau),
+            "coverage": (sum(self.coverage[n] >= goal for n, goal in budget.coverage.items()), len(budget.coverage)),
+        }
+        return next((name for name, (value, limit) in progress.items() if limit and value >= limit), None)
 
 
 class Counters(Struct):

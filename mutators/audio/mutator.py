@@ -110,7 +110,8 @@ class AudioMutator(Mutator):
             "shift": Range(0, 0, options.shift),
             "reverb": Range(0, 0, options.reverb),
         }
-        self._dials = Dials(ranges, device, options.combine)
+        # These ranges are barely audible even at their ends, where a margin that is about linear is least.
+        self._dials = Dials(ranges, device, options.combine, push_reach=1.4)
         self.operators = self._dials.movable | dict.fromkeys(("low_pass", "high_pass", "noise"), 1.0)
 
         self._waves = [torch.from_numpy(np.array(wave)).to(device) for wave in originals]

@@ -45,11 +45,19 @@ class ImageOptions(MutationOptions):
         return math.floor(self.changed_share * size) - 1
 
 
+def are_photos(originals: Items) -> bool:
+    return _usual_side(originals) >= _SMALLEST_PHOTO
+
+
+def _usual_side(originals: Items) -> float:
+    return float(np.median([min(np.shape(original)[-2:]) for original in originals]))
+
+
 def default_budget(originals: Items, paper: str | None) -> dict[str, Any]:
     if paper is not None:
         return {"combine": False}
-    side = float(np.median([min(np.shape(original)[-2:]) for original in originals]))
-    if side < _SMALLEST_PHOTO:
+    side = _usual_side(originals)
+    if not are_photos(originals):
         # The widest median erases thin strokes. DeepStellar's shifts and filters are made for 28 pixels,
         # and would wipe out much of anything smaller.
         part = min(side / _DEEPSTELLAR_SIDE, 1)

@@ -33,6 +33,8 @@ class TextOptions(MutationOptions):
     protected: tuple[str, ...] = ()
     """Words and phrases to leave alone, beside negations and numbers."""
     delete: Literal["fillers", "any"] = "fillers"
+    slips: bool = True
+    """Whether `keyboard` and `spelling` are among the default operators."""
 
 
 class TextMutator(Mutator):
@@ -44,6 +46,8 @@ class TextMutator(Mutator):
 
     @classmethod
     def defaults(cls, originals: Items, paper: str | None) -> dict[str, Any]:
+        if paper == "testrnn":
+            return {"rate": 0.05, "delete": "any", "slips": False}
         return {} if paper is None else {"rate": 0.05}
 
     @classmethod
@@ -71,7 +75,7 @@ class TextMutator(Mutator):
         bounds = [0]
         for origin in range(len(originals)):
             for operator in OPERATORS:
-                is_on = operator in (options.operators or OPERATORS)
+                is_on = operator in (options.operators or (OPERATORS if options.slips else OPERATORS[:4]))
                 counts = (self._count(origin, at, operator) for at in range(len(self._words[origin]) * is_on))
                 sites += [(at, count) for at, count in enumerate(counts) if count]
                 bounds.append(len(sites))

@@ -1,0 +1,5 @@
+model: ../paper_models.py:lenet1
+kind: image
+seeds: ../paper_data.py:digits200
+variants:
+  deepxplore: {peers: [../paper_models.py:lenet4, ../paper_models.py:lenet5]}

@@ -1,0 +1,53 @@
+"""Refuses a strategy or a criterion that cannot work on this model or these inputs."""
+
+from collections.abc import Collection
+
+from torch import Tensor
+
+from fuzzer import parts
+from fuzzer.errors import UserError, explain
+from fuzzer.model.target import Target
+from fuzzer.project import Project
+from mutators import Batch, Steerable
+
+_WAY_OUT = "Use 'strategy: auto', which needs none."
+
+
+def require_fit_inputs(project: Project) -> None:
+    config, search = project.config, parts.strategy(project).search
+    if search.needs_gradient and not issubclass(parts.mutator_class(project), Steerable):
+        raise UserError(f"{config.strategy} follows a gradient, and {config.kind} inputs have none. {_WAY_OUT}")
+    if search.needs_peers and not config.peers:
+        raise UserError(
+            f"{config.strategy} looks for inputs on which several models disagree. "
+            "Name the others, as in 'peers: [other.py:load]'."
+        )
+    if search.needs_gradient and config.peers and not search.needs_peers:
+        raise UserError(f"{config.strategy} works on one model. Remove 'peers', or use 'strategy: deepxplore'.")
+
+
+def require_fit_model(target: Target, example: Batch, signals: Collection[str]) -> None:
+    config = target.project.config
+    target.run(example[:1], signals)
+    if not parts.strategy(target.project).search.needs_gradient:
+        return
+    if config.oracle != "classes":
+        raise UserError(
+            f"{config.strategy} follows the gradient of class scores, and this model is judged by {config.oracle}. "
+            f"{_WAY_OUT}"
+        )
+
+    def spread(outputs: Tensor, neurons: object) -> Tensor:
+        # Not their sum, which for probabilities is constant.
+        return outputs.square().sum(1, keepdim=True)
+
+    try:
+        gradients = target.differentiate(example, signals, spread)[2]
+        reason = None if gradients.nan_to_num(0).any() else "it is zero everywhere"
+    except Exception as error:
+        reason = explain(error)
+    if reason:
+        raise UserError(
+            f"{config.strategy} follows a gradient, and none gets from this model's output back to its input "
+            f"({reason}). Look for rounding, detach, no_grad or NumPy in the model and its 'preprocess'. {_WAY_OUT}"
+        )
