@@ -36,9 +36,8 @@ def main() -> None:
             rounds = {"FGSM": 30, "BIM": 5, "DeepFool": 1}[attack]
             seconds = np.median([[timeit.timeit(call, number=1) for call in calls] for _ in range(rounds)], 0)
             same = (labels[0] == labels[1]).float().mean()
-            print(
-                f"| {name} | {attack} | {seconds[0]:.3f} | {seconds[1]:.3f} | {seconds[0] / seconds[1]:.2f} | {same:.1%} |"
-            )
+            times = f"{seconds[0]:.3f} | {seconds[1]:.3f} | {seconds[0] / seconds[1]:.2f}"
+            print(f"| {name} | {attack} | {times} | {same:.1%} |")
 
 
 if __name__ == "__main__":

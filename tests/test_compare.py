@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 from PIL import Image
 
 import fuzzer
+from fuzzer.store.campaign import read_campaign
 from tests.support import cli, run
 
 
@@ -18,10 +20,26 @@ def test_each_strategy_gets_the_same_budget_and_seeds(toy, out, tmp_path):
 
 def test_the_command_prints_a_table(toy):
     done = cli("compare", toy, "--strategies", "random, deepstellar", "--time", "0.2s", "--repeats", 1)
-    assert done.returncode == 0 and [line.split()[0] for line in done.stdout.splitlines()[-2:]] == [
-        "random",
-        "deepstellar",
-    ]
+    header, faults, *_ = done.stdout.splitlines()
+    assert header.split() == ["random", "deepstellar"] and faults.startswith("faults") and faults.count("±") == 2
+
+
+def test_variants_and_every_strategy_s_guide_are_recorded_for_all(toy, out):
+    variants = {"gentle": {"strategy": "random", "mutation.operators": ["brightness", "contrast"]}}
+    comparison = fuzzer.compare(
+        toy, ["gentle", "deeptest"], executions=900, repeats=1, out=out, set={"variants": variants}
+    )
+    assert comparison.criteria == ["btcov", "unrolled_nc"] and "unrolled_nc" in comparison.strategies["gentle"].figures
+    with read_campaign(out / "gentle-0") as campaign:
+        assert {name for _, test in campaign.tests("queue") for name in test.recipe} == {"brightness", "contrast"}
+    best = {}
+    with read_campaign(out / "deeptest-0") as campaign:
+        for number, test in sorted(
+            campaign.tests("failures"), key=lambda entry: (entry[1].is_chosen, entry[1].distance)
+        ):
+            original, mutant = (campaign.input(n).numpy().astype(float) for n in (test.origin, number))
+            best.setdefault((test.origin, test.outcome), np.linalg.norm(mutant - original) / np.linalg.norm(original))
+    assert comparison.strategies["deeptest"].curves[0][-1].change == pytest.approx(np.median(list(best.values())), 0.02)
 
 
 def test_a_misspelt_strategy_is_refused_before_any_run(toy, out):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from fuzzer.store.records import Status
@@ -81,19 +81,14 @@ def checked(check: "Check") -> Table:
 
 def compared(comparison: "Comparison") -> Table:
     """Means, with the standard deviation between runs."""
-    columns = {
-        "faults": 0,
-        "natural_faults": 0,
-        "failures": 0,
-        **dict.fromkeys(comparison.criteria, 3),
-        "distance": 2,
-        "change": 3,
-    }
-    table = Table("strategy", *(key.removesuffix("_faults") for key in columns), box=None, pad_edge=False)
-    for name, contender in comparison.strategies.items():
-        spreads = ((contender.figures.get(key), digits) for key, digits in columns.items())
-        cells = (f"{each.mean:,.{digits}f} ± {each.deviation:,.{digits}f}" if each else "" for each, digits in spreads)
-        table.add_row(Text(name), *cells)
+    counts = dict.fromkeys(("faults", "natural_faults", "failures", "executions"), 0)
+    table = Table(
+        "", *(Column(Text(name), justify="right") for name in comparison.strategies), box=None, pad_edge=False
+    )
+    for key, digits in (counts | dict.fromkeys([*comparison.criteria, "distance", "change"], 3)).items():
+        spreads = (contender.figures.get(key) for contender in comparison.strategies.values())
+        cells = (f"{each.mean:,.{digits}f} ± {each.deviation:,.{digits}f}" if each else "" for each in spreads)
+        table.add_row(Text(key.replace("natural_", "natural ")), *cells)
     return table
 
 

@@ -33,8 +33,11 @@ class DeepXplore(NeuronAscent):
 
     @classmethod
     def defaults(cls, medium: str, mutator: Mutator) -> dict[str, Any]:
-        by_medium = {"tabular": {"step": 0.1, "lambda1": 2}, "audio": {"step": 1e-4}}
-        return by_medium.get(medium, {"constraint": "lighting"})
+        by_medium: dict[str, dict[str, Any]] = {"tabular": {"step": 0.1, "lambda1": 2}, "audio": {"step": 1e-4}}
+        if medium in by_medium:
+            return by_medium[medium]
+        # A patch is too small to matter in a photo, and elsewhere the gradient's mean is too small to change the light.
+        return {"constraint": "lighting" if are_photos(mutator.originals) else "occlusion"}
 
     def __init__(self, arena: Arena) -> None:
         super().__init__(arena)
