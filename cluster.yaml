@@ -1,11 +1,13 @@
 # A Ray cluster on AWS for multi-GPU campaigns: `ray up cluster.yaml`, from the checkout. See docs/cluster.md.
 cluster_name: tracefuzz
-max_workers: 4
+max_workers: 8
+auth_mode: token
 idle_timeout_minutes: 10
 
 provider:
   type: aws
   region: us-west-2
+  cache_stopped_nodes: false  # A spot machine cannot be stopped and started again.
 
 auth:
   ssh_user: ubuntu
@@ -13,7 +15,7 @@ auth:
 head_node_type: head
 available_node_types:
   head:
-    resources: {}
+    resources: {CPU: 0}  # It holds the store and the campaigns' heads, and no workers.
     node_config:
       InstanceType: m6i.2xlarge
       # The store is here, so the disk outlives the machine.
@@ -21,16 +23,17 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3, DeleteOnTermination: false}
   gpu:
-    min_workers: 4
-    max_workers: 4
+    min_workers: 0
+    max_workers: 8
     resources: {}
     node_config:
       InstanceType: g5.xlarge
+      InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
 
-# Every worker loads the model from the path that the head has it at. Add your project's folder here.
+# tracefuzz itself. A campaign sends its own project's files.
 file_mounts:
   ~/tracefuzz: .
 rsync_exclude: ["**/.git", "**/.venv"]
@@ -40,5 +43,6 @@ setup_commands:
   - test -x ~/venv/bin/pip || conda create -y -q -p ~/venv -c conda-forge --override-channels python=3.11 pip
   - ~/venv/bin/pip install -q --constraint ~/tracefuzz/constraints.txt ~/tracefuzz boto3
   - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
+  # Add what your model imports, as in: ~/venv/bin/pip install transformers
 head_setup_commands: []
 worker_setup_commands: []

@@ -28,6 +28,27 @@ class StreamingPCA:
         self._sum += centred.sum(0)
         self._products += _gram(centred)
 
+    def about_zero(self) -> "StreamingPCA":
+        """The same on the CPU, in a form that can be merged. In double precision, the shift is no longer needed."""
+        other = StreamingPCA()
+        if self.count:
+            shift = torch.zeros_like(self._sum) if self._shift is None else self._shift.double()
+            total = self._sum + self.count * shift
+            products = self._products + torch.outer(shift, total) + torch.outer(self._sum, shift)
+            other.count, other._shift, other._sum, other._products = self.count, None, total.cpu(), products.cpu()
+        return other
+
+    def merged(self, other: "StreamingPCA") -> "StreamingPCA":
+        """Both must be `about_zero`."""
+        if not (self.count and other.count):
+            return self if self.count else other
+        self.count, self._sum, self._products = (
+            self.count + other.count,
+            self._sum + other._sum,
+            self._products + other._products,
+        )
+        return self
+
     def components(self, count: int) -> Tensor:
         """The leading directions `[K, D]`, each with its largest entry positive, as in scikit-learn."""
         if self.count == 0:

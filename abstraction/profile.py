@@ -1,6 +1,6 @@
 """DeepStellar's abstraction of a model: principal components, a grid over them, and a Markov chain."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -58,12 +58,21 @@ class Abstraction:
             if room >= 0:
                 kept, kept_batches = kept + fitting, kept_batches + 1
         directions = pca.components(components)
-        with Spool() as projections:
+
+        def projected() -> Iterator[Trace]:
             while kept:
-                projections.append(kept.pop().project(directions))
+                yield kept.pop().project(directions)
             for batch in islice(batches(), kept_batches, None):
-                for part in trace(batch):
-                    projections.append(part.project(directions))
+                yield from (part.project(directions) for part in trace(batch))
+
+        return cls.of_projections(directions, projected(), partitions)
+
+    @classmethod
+    def of_projections(cls, directions: Tensor, traces: Iterable[Trace], partitions: int) -> "Abstraction":
+        """From all training traces, projected onto `directions`."""
+        with Spool() as projections:
+            for trace in traces:
+                projections.append(trace)
             extremes = torch.stack([bound for block in projections for bound in _bounds(block)])
             grid = Grid(extremes.amin(0), extremes.amax(0), partitions)
             chain = MarkovChain.fit(

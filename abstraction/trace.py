@@ -42,6 +42,9 @@ class Trace:
             return self.states[self.mask]
         return (self.states.transpose(0, 1) if self._is_time_major else self.states).flatten(0, 1)
 
+    def to(self, device: torch.device | str) -> "Trace":
+        return Trace(self.states.to(device), None if self.lengths is None else self.lengths.to(device))
+
     def extremes(self) -> tuple[Tensor, Tensor]:
         """Each input's lowest and highest value, `[B]`."""
         states = self.states.detach()

@@ -43,7 +43,9 @@ def _jittered(images: Tensor) -> Tensor:
     return torch.where(torch.rand_like(grainy) < 0.03 * dots, 1 - grainy, grainy)
 
 
-def fit(model: nn.Module, steps: int, augment: Callable[[Tensor], Tensor] = lambda images: images) -> nn.Module:
+def fit(
+    model: nn.Module, steps: int, augment: Callable[[Tensor], Tensor] = lambda images: images, rate: float = 0.006
+) -> nn.Module:
     def prepare_loss() -> Callable[[], Tensor]:
         x, y = (torch.from_numpy(np.load(DATA / "mnist/train.npz")[name]) for name in "xy")
 
@@ -53,7 +55,7 @@ def fit(model: nn.Module, steps: int, augment: Callable[[Tensor], Tensor] = lamb
 
         return loss
 
-    return trained(model, steps, prepare_loss).eval()
+    return trained(model, steps, prepare_loss, rate).eval()
 
 
 def gru() -> nn.Module:

@@ -6,6 +6,9 @@ from torch import Tensor, nn
 from training import trained
 from tumours import X, Y
 
+# A quicker one leaves a third of the ReLUs dead, and no method can cover those.
+_RATE = 0.001
+
 
 def _lenet(first: int, second: int, *dense: int) -> list[nn.Module]:
     layers: list[nn.Module] = []
@@ -24,15 +27,15 @@ def _named(name: str, layers: list[nn.Module]) -> nn.Module:
 
 
 def lenet1() -> nn.Module:
-    return fit(_named("LeNet1", _lenet(4, 12)), 2000)
+    return fit(_named("LeNet1", _lenet(4, 12)), 3000, rate=_RATE)
 
 
 def lenet4() -> nn.Module:
-    return fit(_named("LeNet4", _lenet(6, 16, 84)), 2000)
+    return fit(_named("LeNet4", _lenet(6, 16, 84)), 3000, rate=_RATE)
 
 
 def lenet5() -> nn.Module:
-    return fit(_named("LeNet5", _lenet(6, 16, 120, 84)), 2000)
+    return fit(_named("LeNet5", _lenet(6, 16, 120, 84)), 3000, rate=_RATE)
 
 
 class _Standardise(nn.Module):
@@ -48,7 +51,7 @@ class _Standardise(nn.Module):
 def _for_tumours(name: str, depth: int) -> nn.Module:
     hidden = [part for inputs in [30] + [200] * (depth - 1) for part in (nn.Linear(inputs, 200), nn.ReLU())]
     model = _named(name, [_Standardise(), *hidden, nn.Linear(200, 2)])
-    return trained(model, 100, lambda: lambda: nn.functional.cross_entropy(model(X[1::2]), Y[1::2]))
+    return trained(model, 100, lambda: lambda: nn.functional.cross_entropy(model(X[1::2]), Y[1::2]), _RATE)
 
 
 def tumours_wide() -> nn.Module:

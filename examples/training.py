@@ -12,14 +12,16 @@ DATA = Path(__file__).resolve().parents[2] / "shared/data"
 WEIGHTS = Path(__file__).with_name("weights")
 
 
-def trained(model: nn.Module, steps: int, prepare_loss: Callable[[], Callable[[], Tensor]]) -> nn.Module:
+def trained(
+    model: nn.Module, steps: int, prepare_loss: Callable[[], Callable[[], Tensor]], rate: float = 0.006
+) -> nn.Module:
     """`prepare_loss` reads the data, and returns a function that gives the loss on a random batch."""
     path = WEIGHTS / f"{type(model).__name__}.safetensors"
     if not path.exists():
         print(f"Training {type(model).__name__}, once...")
         loss = prepare_loss()
         optimiser = torch.optim.AdamW(model.parameters())
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.006, total_steps=steps)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps)
         for _ in range(steps):
             optimiser.zero_grad()
             loss().backward()

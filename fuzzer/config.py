@@ -50,6 +50,13 @@ class Columns(Section):
     ignore: list[str] = []
 
 
+class Ship(Section):
+    """Changes to the files that other machines are sent."""
+
+    include: Annotated[list[str], BeforeValidator(_to_list)] = []
+    exclude: Annotated[list[str], BeforeValidator(_to_list)] = []
+
+
 class Goals(Section):
     """Reasons to stop before the budget is spent."""
 
@@ -66,6 +73,11 @@ class Limits(Section):
     until: Goals = Goals()
     workers: Annotated[int, Field(ge=0)] | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    gpus_per_worker: _Share | None = None
+
+    def own_device(self, is_driver_only: bool) -> str:
+        """A cluster's head node may have no GPU, although its workers must."""
+        return "auto" if is_driver_only and self.device == "cuda" else self.device
 
 
 class Config(Limits):
@@ -101,6 +113,8 @@ class Config(Limits):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     scouting: bool = True
     batch_size: PositiveInt | None = None
+    timeout: Duration | None = None
+    ship: Ship = Ship()
 
 
 def read_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> tuple[Config, Path]:

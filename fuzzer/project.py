@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +14,8 @@ from typing import Any
 from fuzzer.config import Config, suggestion, validate
 from fuzzer.errors import UserError, explain
 from fuzzer.store.records import Manifest
+
+HOME_LINK = ".tracefuzz-home"
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,32 @@ class Project:
     """Where the campaign was started; the user's own code may count on it."""
     _modules: dict[Path, ModuleType] = field(default_factory=dict, repr=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process imports the modules for itself."""
+        return Project, (self.config, self.root, self.workdir)
+
     @classmethod
     def stored(cls, manifest: Manifest, root: Path) -> "Project":
         return cls(validate(Config, manifest.config, "the campaign's configuration"), root, Path(manifest.workdir))
 
+    def as_stored(self, manifest: Manifest) -> "Project":
+        """In the same place, with the settings that the campaign has resolved."""
+        return replace(self, config=Project.stored(manifest, self.root).config)
+
     def changed(self, **settings: Any) -> "Project":
         return replace(self, config=self.config.model_copy(update=settings))
 
+    @cached_property
+    def mirror(self) -> Path | None:
+        """If this is a copy from another machine, the folder that stands for that machine's `/`."""
+        return next((folder for folder in self.root.parents if (folder / HOME_LINK).is_symlink()), None)
+
     def path(self, name: str) -> Path:
+        """In a copy, a file that was sent along comes before this machine's own."""
+        if self.mirror is not None and name.startswith(("/", "~/")):
+            sent = self.mirror / (name.lstrip("/") if name[0] == "/" else HOME_LINK + name[1:])
+            if sent.exists():
+                return sent
         return self.root / Path(name).expanduser()
 
     @contextmanager
@@ -80,7 +100,9 @@ class Project:
                 raise UserError(f"'{key}' names {path}, which does not exist. Paths start from the configuration.")
             _make_importable(path.parent)
             # A name of its own, so that two projects' model.py files never meet.
-            name = f"_tracefuzz_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+            # A copy's modules keep their originals' names, which a model that is sent as an object refers to.
+            original = str(path).removeprefix(str(self.mirror.resolve()) if self.mirror else "")
+            name = f"_tracefuzz_{hashlib.sha256(original.encode()).hexdigest()[:12]}"
             module = sys.modules[name] = ModuleType(name)
             module.__file__ = str(path)
             # From the source: cached bytecode misses an edit made within the same second.

@@ -49,6 +49,9 @@ class Batch:
             return Batch(values[rows], lengths)
         return Batch(values.index_select(0, torch.tensor(rows, device=values.device)), lengths)
 
+    def to(self, device: torch.device | str) -> "Batch":
+        return self if isinstance(self.values, list) else Batch(self.values.to(device), self.lengths)
+
     def for_model(self) -> Tensor | list[str]:
         """A copy as the model takes it: pixels in 0..1, samples in -1..1."""
         if isinstance(self.values, list):

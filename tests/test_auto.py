@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import fuzzer
 from fuzzer.engine.head import Head
@@ -43,10 +44,11 @@ def test_workers_divide_the_originals_and_still_find_as_much(mnist, tmp_path, ou
     alone = run(mnist, tmp_path / "alone", 40_000)
     run(mnist, out, 1)
     with closing(Head(out)) as head:
-        head.extend(Budget(executions=40_000))
+        head.begin(Budget(executions=40_000), None)
         target = reload_target(out, {})
-        workers = [Worker(head.briefing(str(mnist.parent)), target, must_repeat=True) for _ in range(4)]
-        head.begin([worker.status() for worker in workers], None)
+        workers = [Worker(head.briefing(), target, must_repeat=True) for _ in range(4)]
+        for number, worker in enumerate(workers):
+            head.join(replace(worker.status(), number=number))
         while jobs := [job for job in map(head.assign, range(4)) if job]:
             for result in [workers[job.worker].run(job) for job in jobs]:
                 assert {lead.origin % 4 for lead in result.leads} <= {result.worker}

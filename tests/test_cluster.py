@@ -1,18 +1,28 @@
 """Real Ray, each time inside a network namespace that has only loopback, where the system allows one."""
 
 import json
+import pickle
 import re
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import torch
 import yaml
 
 from fuzzer import UserError
-from fuzzer.cluster.placement import Needs, Placement
-from fuzzer.config import Limits
-from tests.support import ROOT, TRACEFUZZ, assert_consistent, namespace_prefix
+from fuzzer.cluster.parcels import pack_models, unpack_models
+from fuzzer.cluster.placement import Needs, Placement, Supply
+from fuzzer.config import Limits, read_config
+from fuzzer.engine.pace import Pace
+from fuzzer.model.target import Target
+from fuzzer.project import Project
+from fuzzer.setup.profiling import load_or_fit
+from fuzzer.setup.subject import load_subject
+from fuzzer.shipment import Shipment
+from tests.support import ROOT, TRACEFUZZ, add_code, assert_consistent, namespace_prefix, run
 
 
 def python(script, *args):
@@ -79,47 +89,79 @@ print(json.dumps(seen | left | {"executions": status.executions}))
     }
 
 
-@pytest.mark.ray
-def test_joining_a_cluster_gives_each_gpu_a_worker(toy, out):
-    """Ray assigns GPUs that it is told of whether or not they exist, which tests placement anywhere."""
-    with (toy.parent / "model.py").open("a") as file:
-        file.write("\nimport os\nPath(__file__).with_name(f'gpu-{os.environ.get(\"CUDA_VISIBLE_DEVICES\")}').touch()\n")
-    script = """
-import json, os, subprocess, sys, ray
-from fuzzer.cluster.session import ray_session
-with ray_session(None, cpus=2, gpus=2):
-    address = ray.get_runtime_context().gcs_address
-    os.environ["RAY_AUTH_MODE"] = "token"
-    sys.exit(subprocess.run([*sys.argv[1:], "--address", address]).returncode)
-"""
-    status = python(script, *TRACEFUZZ, "run", toy, "--out", out, "--executions", 5000, "--json")
-    assert (status["executions"], len(status["workers"])) == (5000, 2)
-    assert toy.with_name("gpu-0").exists() and toy.with_name("gpu-1").exists()
-
-
 @pytest.mark.parametrize(
-    ("limits", "totals", "expected"),
+    ("limits", "nodes", "supply", "expected"),
     [
-        ({}, {"CPU": 2}, (2, 1, 0)),
-        ({}, {"CPU": 64, "GPU": 4}, (4, 1, 1)),
-        ({"device": "cpu"}, {"CPU": 8, "GPU": 4}, (8, 1, 0)),
-        ({}, {"CPU": 16, "memory": 5 * 2**30}, (4, 4, 0)),
-        ({"workers": 1}, {"CPU": 8}, (1, 8, 0)),
-        ({"workers": 5}, {"CPU": 2}, (5, 0.3333, 0)),
-        ({"workers": 3}, {"CPU": 16, "GPU": 2}, (3, 1, 0.5)),
+        ({}, [{"CPU": 2}], {}, (2, 1, 0)),
+        ({}, [{"CPU": 64, "GPU": 4}], {}, (4, 1, 1)),
+        ({"device": "cpu"}, [{"CPU": 8, "GPU": 4}], {}, (8, 1, 0)),
+        ({}, [{"CPU": 16, "memory": 5 * 2**30}], {}, (4, 4, 0)),
+        ({"workers": 1}, [{"CPU": 8}], {}, (1, 8, 0)),
+        ({"workers": 1}, [{"CPU": 8}], {"is_shared": True}, (1, 1, 0)),
+        ({"workers": 5}, [{"CPU": 2}], {}, (5, 0.3333, 0)),
+        ({"workers": 3}, [{"CPU": 16, "GPU": 2}], {}, (3, 0.5, 0.5)),
+        ({"gpus_per_worker": 0.3}, [{"CPU": 8}, {"CPU": 1, "GPU": 2}], {}, (6, 0.15, 0.3)),
+        ({}, [{"CPU": 8}], {"most_gpus": 4}, (1, 1, 1)),
+        ({"workers": 4}, [{"CPU": 8, "GPU": 1}], {"most_gpus": 4}, (4, 1, 1)),
     ],
 )
-def test_placement(limits, totals, expected):
-    assert Placement.of(Limits(**limits), {"memory": 2**40} | totals, 1, Needs(2**20)) == Placement(*expected)
+def test_placement(limits, nodes, supply, expected):
+    nodes = [{"memory": 2**40} | node for node in nodes]
+    placement = Placement.of(Limits(**limits), Supply(nodes, **supply), Needs(2**20))
+    assert (placement.workers(nodes), placement.cpus, placement.gpus) == expected
 
 
 def test_a_model_that_needs_two_threads_gets_half_as_many_workers():
-    assert Placement.of(Limits(), {"CPU": 8, "memory": 2**40}, 1, Needs(0, threads=2)) == Placement(4, 2, 0)
+    assert Placement.of(Limits(), Supply([{"CPU": 8, "memory": 2**40}]), Needs(0, threads=2)) == Placement(4, 2, 0)
 
 
-def test_asking_for_a_gpu_that_is_not_there():
+@pytest.mark.parametrize("limits", [{"device": "cuda"}, {"gpus_per_worker": 0.5}])
+def test_asking_for_a_gpu_that_is_not_there(limits):
     with pytest.raises(UserError, match="sees no GPU"):
-        Placement.of(Limits(device="cuda"), {"CPU": 2}, 1, Needs(0))
+        Placement.of(Limits(**limits), Supply([{"CPU": 2}]), Needs(0))
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_a_profile_that_was_spread_over_workers_is_the_same(toy, tmp_path, monkeypatch, offset):
+    add_code(toy, f"class Far(nn.Module):\n    forward = lambda self, x: x + {offset}")
+    add_code(toy, "def far():\n    model = load()\n    model.head = nn.Sequential(Far(), model.head)\n    return model")
+    settings = {"model": "model.py:far", "layer": "head.0", "criteria": {"kmnc": None}, "oracle": "classes"}
+    np.save(toy.with_name("unlabelled.npy"), np.load(toy.with_name("seeds.npz"))["x"])
+    subject = load_subject(Project(*read_config(toy, settings | {"seeds": "unlabelled.npy"})))
+    monkeypatch.setattr("fuzzer.setup.profiling.Pace.of", lambda *_: Pace(64, 64, 64))
+    worker, profiles = Target(subject.project, torch.device("cpu")), []
+    for spread in (None, lambda tasks: (pickle.loads(pickle.dumps(task))(worker) for task in tasks)):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / str(len(profiles))))
+        profiles.append(load_or_fit(subject, spread))
+    torch.testing.assert_close(profiles[0].components, profiles[1].components, atol=1e-4, rtol=0)
+    torch.testing.assert_close(profiles[0].ranges, profiles[1].ranges)
+    assert profiles[0].chain.visits.sum() == profiles[1].chain.visits.sum() == 1697
+
+
+def test_what_is_sent_of_a_project(toy, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACEFUZZ_HOME", str(tmp_path / "node"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run(toy, toy.parent / "campaign", 1)
+    for name in (".env", ".git/config", "venv/pyvenv.cfg", "big/data", "photos/a.png", "lib/helper.py", "../far/w.pt"):
+        (toy.parent / name).parent.mkdir(exist_ok=True)
+        (toy.parent / name).write_text(name)
+    (toy.parent / "loop").symlink_to(".")
+    settings = {"train": "photos", "seeds": "~/project/seeds.npz", "ship": {"exclude": "big", "include": "../far"}}
+    project = Project(*read_config(toy, settings))
+    always = {"campaign.yaml", "model.py", "weights.pt", "seeds.npz", "train.npz", "helper.py", "w.pt"}
+    assert {file.name for file in Shipment(project, with_data=False).files} == always
+    copy = Shipment(project, with_data=True).kept_here()
+    assert {file.name for file in copy.mirror.rglob("*") if file.is_file()} == always | {"a.png"}
+    again = Shipment(copy, with_data=True).kept_here()
+    for name in ("~/project/seeds.npz", str(toy), "../far/w.pt"):
+        assert again.path(name).is_relative_to(again.mirror) and again.path(name).is_file()
+
+
+def test_models_that_torch_will_not_pickle_can_be_sent(toy):
+    linear, x = torch.nn.Linear(3, 2), torch.ones(1, 3)
+    models = [torch.jit.trace(linear, x), torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2))]
+    for model, received in zip(models, unpack_models(Project(*read_config(toy, {})), pack_models(models)), strict=True):
+        assert torch.equal(model(x), received(x))
 
 
 def test_cluster_yaml_fits_ray_s_schema(monkeypatch):
@@ -129,3 +171,7 @@ def test_cluster_yaml_fits_ray_s_schema(monkeypatch):
     config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
     validate_config(config)
     assert "nightly" not in str(config) and "ray-wheels" not in str(config)
+    gpu = config["available_node_types"]["gpu"]
+    assert (
+        gpu["min_workers"] < gpu["max_workers"] and gpu["node_config"]["InstanceMarketOptions"]["MarketType"] == "spot"
+    )

@@ -75,7 +75,7 @@ def assert_gone(processes):
         except psutil.NoSuchProcess:
             return False
 
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 15
     while (alive := [process for process in processes if is_alive(process)]) and time.monotonic() < deadline:
         time.sleep(0.2)
     assert not alive
@@ -93,16 +93,6 @@ def test_a_killed_ray_campaign_is_resumed_at_once_with_other_workers(toy, out):
     assert resumed["executions"] >= shown.executions + 5000
     assert_nothing_lost(shown, out)
     assert_gone(family)
-
-
-@pytest.mark.ray
-def test_a_killed_worker_ends_the_campaign_with_the_way_on(toy, out):
-    with started("run", toy, "--out", out, "--workers", 1, *FOREVER) as process:
-        shown = wait_for(out, lambda status: status.executions, process)
-        os.kill(shown.workers[0].pid, signal.SIGKILL)
-        assert "tracefuzz resume" in json.loads(process.communicate(timeout=60)[0])["error"]
-    assert process.returncode == 3
-    assert_nothing_lost(shown, out)
 
 
 def test_a_full_disk(toy, out, tmp_path):

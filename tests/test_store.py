@@ -6,6 +6,7 @@ from contextlib import closing
 import msgspec
 import pytest
 import torch
+from msgspec.structs import replace
 
 import fuzzer
 from abstraction import Abstraction, Trace
@@ -24,9 +25,10 @@ def pair(toy, out):
     """A head with two real workers, driven by hand."""
     run(toy, out, 1)
     with closing(Head(out)) as head:
-        head.extend(Budget(executions=5000))
-        workers = [Worker(head.briefing(str(toy.parent)), reload_target(out, {}), must_repeat=True) for _ in range(2)]
-        head.begin([worker.status() for worker in workers], None)
+        head.begin(Budget(executions=5000), None)
+        workers = [Worker(head.briefing(), reload_target(out, {}), must_repeat=True) for _ in range(2)]
+        for number, worker in enumerate(workers):
+            head.join(replace(worker.status(), number=number))
         yield head, workers
 
 

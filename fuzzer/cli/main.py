@@ -1,5 +1,6 @@
 """The commands: each a thin layer over the function of the same name in `fuzzer`."""
 
+import faulthandler
 import shlex
 import signal
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from typer import Argument, Option
 import fuzzer
 from fuzzer.cli.terminal import Terminated, execute
 from fuzzer.cli.view import LiveView, checked, compared, summary
-from fuzzer.errors import UserError
+from fuzzer.errors import CampaignError, UserError
 from fuzzer.store.records import Status
 
 app = typer.Typer(
@@ -31,12 +32,19 @@ ConfigFile = Annotated[Path, Argument(metavar="CONFIG", help="A campaign.yaml.")
 Executions = Annotated[int | None, Option(metavar="N", help="How many mutants to run.")]
 Time = Annotated[str | None, Option(metavar="90s", help="How long to fuzz, such as 90s, 5m or 1h30m.")]
 Workers = Annotated[int | None, Option(metavar="N", help="By default one per GPU or core. 0 runs without Ray.")]
-Address = Annotated[str | None, Option(metavar="RAY", help="Join this Ray cluster rather than start a local one.")]
+Address = Annotated[
+    str | None, Option(metavar="RAY", help="A Ray cluster: auto, or ray://HOST:10001. DIR is on its head node.")
+]
+Detach = Annotated[bool, Option("--detach", help="Return once the cluster has begun to fuzz.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of CONFIG.")]
 Until = Annotated[
     list[str] | None, Option(metavar="GOAL", help="Stop early at faults=100, coverage=0.9 or plateau=10m.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+
+_ENDINGS = {goal: f"Finished, at its goal for {goal}." for goal in ("faults", "coverage")} | {
+    "plateau": "Finished, on a plateau."
+}
 
 
 @app.command()
@@ -101,6 +109,7 @@ def run(
     seed: Annotated[int | None, Option(metavar="N", help="The random seed; by default 0.")] = None,
     strategy: Annotated[str | None, Option(metavar="NAME", help="auto, random, or a published method.")] = None,
     address: Address = None,
+    detach: Detach = False,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
@@ -108,8 +117,9 @@ def run(
     options: Any = {"executions": executions, "time": time, "workers": workers, "seed": seed, "strategy": strategy}
     _fuzz(
         out,
+        address,
         lambda **live: fuzzer.run(
-            config, out, address=address, until=_goals(until), set=_parse(settings), **options, **live
+            config, out, address=address, detach=detach, until=_goals(until), set=_parse(settings), **options, **live
         ),
         as_json,
     )
@@ -123,22 +133,35 @@ def resume(
     until: Until = None,
     workers: Workers = None,
     device: Annotated[str | None, Option(metavar="NAME", help="auto, cpu or cuda.")] = None,
+    gpus_per_worker: Annotated[float | None, Option(metavar="SHARE", help="Such as 0.25.")] = None,
     address: Address = None,
+    detach: Detach = False,
     as_json: Json = False,
 ) -> None:
     """Finish a campaign's budget or, with --executions or --time, run that much more."""
-    options: Any = {"executions": executions, "time": time, "workers": workers, "device": device}
+    options: Any = {
+        "executions": executions,
+        "time": time,
+        "workers": workers,
+        "device": device,
+        "gpus_per_worker": gpus_per_worker,
+    }
     _fuzz(
         campaign,
-        lambda **live: fuzzer.resume(campaign, address=address, until=_goals(until), **options, **live),
+        address,
+        lambda **live: fuzzer.resume(campaign, address=address, detach=detach, until=_goals(until), **options, **live),
         as_json,
     )
 
 
 @app.command()
-def status(campaign: Campaign, as_json: Json = False) -> None:
+def status(campaign: Campaign, address: Address = None, as_json: Json = False) -> None:
     """Show a campaign's figures, also while it runs."""
-    execute(lambda _: fuzzer.status(campaign), lambda console, result: _show_status(console, result, campaign), as_json)
+    execute(
+        lambda _: fuzzer.status(campaign, address=address),
+        lambda console, result: _show_status(console, result, campaign, address),
+        as_json,
+    )
 
 
 @app.command()
@@ -146,12 +169,13 @@ def export(
     campaign: Campaign,
     out: Annotated[Path, Argument(metavar="OUT", help="A new .npz file, or a new folder.")],
     queue: Annotated[bool, Option("--queue", help="Export the queue rather than the failures.")] = False,
+    address: Address = None,
     as_json: Json = False,
 ) -> None:
     """Write the stored failures as an .npz file, or as ordinary files with an index."""
     what = "queue entries" if queue else "failures"
     execute(
-        lambda _: fuzzer.export(campaign, out, queue=queue),
+        lambda _: fuzzer.export(campaign, out, queue=queue, address=address),
         lambda console, result: console.print(f"Wrote {result.exported:,} {what} to {result.path}"),
         as_json,
     )
@@ -183,13 +207,15 @@ def compare(
     execute(lambda _: fuzzer.compare(config, names, set=_parse(settings), **options), show, as_json)
 
 
-def _fuzz(folder: Path, command: Callable[..., Status], as_json: bool) -> None:
+def _fuzz(folder: Path, address: str | None, command: Callable[..., Status], as_json: bool) -> None:
     def if_stopped() -> Status | None:
-        with suppress(UserError):  # Stopped before there was a campaign.
-            return fuzzer.status(folder)
+        with suppress(UserError, CampaignError):  # Stopped before there was a campaign.
+            return fuzzer.status(folder, address=address)
         return None
 
-    execute(_watched(command), lambda console, result: _show_status(console, result, folder), as_json, if_stopped)
+    execute(
+        _watched(command), lambda console, result: _show_status(console, result, folder, address), as_json, if_stopped
+    )
 
 
 def _watched(command: Callable[..., Any]) -> Callable[[Console], Any]:
@@ -200,16 +226,17 @@ def _watched(command: Callable[..., Any]) -> Callable[[Console], Any]:
     return with_live_view
 
 
-def _show_status(console: Console, status: Status, folder: Path) -> None:
+def _show_status(console: Console, status: Status, folder: Path, address: str | None = None) -> None:
     console.print(summary(status), soft_wrap=False)
-    name = shlex.quote(str(folder))
+    name, there = shlex.quote(str(folder)), f" --address {shlex.quote(address)}" if address else ""
     if status.state == "running":
         console.print("Running." + (f" Ray dashboard: {status.dashboard}" if status.dashboard else ""))
     elif status.state == "stopped":
-        console.print(f"Stopped before the end of its budget. To go on: tracefuzz resume {name}")
+        console.print(f"Stopped before the end of its budget. To go on: tracefuzz resume {name}{there}")
     else:
         console.print(
-            "Finished." + (f" To see the failures: tracefuzz export {name} failures" if status.stored else "")
+            _ENDINGS.get(status.limit_reached or "", "Finished.")
+            + (f" To see the failures: tracefuzz export {name} failures{there}" if status.stored else "")
         )
 
 
@@ -237,6 +264,7 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    faulthandler.enable()  # A model that crashes this very process still shows where.
     signal.signal(signal.SIGTERM, _terminate)
     # A shell starts background jobs with SIGINT ignored, and then `kill -INT` would not stop a campaign.
     signal.signal(signal.SIGINT, signal.default_int_handler)

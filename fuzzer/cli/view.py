@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fuzzer.commands.check import Check
     from fuzzer.commands.compare import Comparison
 
-_MOST_LAYERS_LISTED = 14
+_MOST_LAYERS_LISTED, _MOST_WORKERS_LISTED = 14, 16
 _SECONDS_BETWEEN_LINES = 5.0
 _RATE_WINDOW_SECONDS = 3.0
 
@@ -25,18 +25,30 @@ def summary(status: Status, rate: float | None = None) -> Table:
     coverage = (f"{name} {value:.1%}{'*' * (name in status.guide)}" for name, value in status.coverage.items())
     left_out = f" ({status.seeds_left_out:,} more left out)" if status.seeds_left_out else ""
     natural = f"; {status.natural_faults:,} need no chosen pixels" if status.natural_faults < status.faults else ""
-    natural += f"; in {status.error_faults:,} the model raises or gives NaN" if status.error_faults else ""
-    devices = [worker.device.partition(":")[0] for worker in status.workers]
+    natural += f"; in {status.error_faults:,} the model raises, crashes or gives NaN" if status.error_faults else ""
     rows = {
         "Executions": f"{status.executions:,} in {_clock(status.seconds)}, {_rate(rate or status.rate)} a second",
         "Faults": f"{status.faults:,}, in {status.seeds_broken:,} of {status.seeds:,} seeds{left_out}{natural}",
         "Failures": f"{status.failures:,} seen, {status.stored:,} stored",
         "Coverage": "  ".join(coverage),
+        "Last new": f"fault or coverage {_clock(status.quiet_seconds)} ago",
         "Queue": f"{status.queue:,} tests, guided by *, over {status.abstraction.states:,} states "
         f"and {status.abstraction.transitions:,} transitions",
-        "Workers": ", ".join(f"{devices.count(device)} on {device}" for device in dict.fromkeys(devices)) or "none yet",
+        "Workers": _workers(status),
     }
     return _table(rows)
+
+
+def _workers(status: Status) -> str:
+    """The slowest first, because those are the ones to look into."""
+    workers = sorted(status.workers, key=lambda worker: worker.rate)[:_MOST_WORKERS_LISTED]
+    lines = [
+        f"{worker.number}: {_rate(worker.rate)} a second on {worker.device} of {worker.node}, pid {worker.pid}"
+        + (f", replaced {worker.restarts} time{'s' * (worker.restarts > 1)}" if worker.restarts else "")
+        for worker in sorted(workers, key=lambda worker: worker.number)
+    ]
+    more = len(status.workers) - len(workers)
+    return "\n".join(lines + [f"and {more} quicker ones, which --json lists"] * bool(more)) or "none yet"
 
 
 def checked(check: "Check") -> Table:

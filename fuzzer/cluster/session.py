@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 import ray._private.ray_constants
 import ray._private.services
@@ -23,10 +25,12 @@ _LOCAL_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
 }
+# What the actors print is in the dashboard.
+_QUIET: Any = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 @contextmanager
-def ray_session(address: str | None, cpus: int, gpus: int) -> Iterator[str | None]:
+def ray_session(address: str | None, cpus: int = 1, gpus: int = 0) -> Iterator[str | None]:
     """Yields the dashboard's URL. A Ray that the caller has already started is used as it is, and left running."""
     with ExitStack() as stack:
         if not ray.is_initialized():
@@ -34,20 +38,22 @@ def ray_session(address: str | None, cpus: int, gpus: int) -> Iterator[str | Non
             with _keeping_signal_handlers():
                 if address is None:
                     stack.enter_context(staying_local())
-                    ray.init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=True, logging_level=logging.ERROR)
+                    ray.init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=True, **_QUIET)
+                    stack.enter_context(_ending_agents_with_this_process())
                 else:
                     _join(address)
-        url = ray._private.worker.get_dashboard_url()
+        url = None if ray.util.client.ray.is_connected() else ray._private.worker.get_dashboard_url()
         yield f"http://{url}" if url else None
 
 
 def _join(address: str) -> None:
     try:
-        ray.init(address, logging_level=logging.ERROR)
+        ray.init(address, **_QUIET)
     except Exception as error:
         raise UserError(
             f"Cannot join the Ray cluster at {address}: {explain(error)}. "
-            "Run this on one of its nodes, or leave out --address to use this machine alone."
+            "On one of its nodes use 'auto', and from elsewhere 'ray://HOST:10001' with the cluster's token in "
+            "~/.ray/auth_token. Without --address, this machine works alone."
         ) from error
 
 
@@ -74,6 +80,19 @@ def staying_local() -> Iterator[None]:
             patch.object(ray._private.services, "start_api_server", start_with_own_home),
         ):
             yield
+
+
+@contextmanager
+def _ending_agents_with_this_process() -> Iterator[None]:
+    """After a SIGKILL of this process, Ray's two agents would live on for a minute. A shell sees to them."""
+    raylets = (child for child in psutil.Process().children() if child.name() == "raylet")
+    agents = [str(agent.pid) for raylet in raylets for agent in raylet.children() if "gent" in str(agent.cmdline()[:3])]
+    script = ["sh", "-c", 'read -r _; kill -9 "$@" 2>/dev/null', "sh", *agents]
+    with subprocess.Popen(script, stdin=subprocess.PIPE, start_new_session=True) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 @contextmanager

@@ -6,8 +6,9 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from fuzzer.commands.folders import is_occupied
-from fuzzer.commands.run import OnProgress, run
+from fuzzer.commands.run import run
 from fuzzer.config import Limits, validate
+from fuzzer.engine.loop import OnProgress
 from fuzzer.errors import UserError
 from fuzzer.pictures.failures import draw_failures
 from fuzzer.showcase.project import write_project

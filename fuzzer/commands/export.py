@@ -1,6 +1,7 @@
 """Writes a campaign's failures, or its queue, as ordinary files."""
 
 import csv
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -27,7 +28,7 @@ class Export(msgspec.Struct):
     exported: int
 
 
-def export(campaign: str | Path, out: str | Path, *, queue: bool = False) -> Export:
+def export(campaign: str | Path, out: str | Path, *, queue: bool = False, address: str | None = None) -> Export:
     """Writes `out` as an `.npz` file if it is named so, and otherwise as a folder. It overwrites nothing.
 
     Failures come fault by fault, the smallest first; the queue comes in the order of finding.
@@ -40,6 +41,14 @@ def export(campaign: str | Path, out: str | Path, *, queue: bool = False) -> Exp
         )
     if is_occupied(path) or (is_archive and path.exists()):
         raise UserError(f"{path} already exists. Remove it, or export to another name.")
+    if address is not None:
+        from fuzzer.cluster.remote import head_node
+
+        with head_node(address) as head, _appearing_whole(path) as partial:
+            there = partial.with_suffix(path.suffix if is_archive else "")
+            exported = head.fetch(functools.partial(export, queue=queue), campaign, there).exported
+            there.rename(partial)
+        return Export(str(path), exported)
     with read_campaign(Path(campaign)) as reader, _appearing_whole(path) as partial:
         tests = list(reader.tests("queue" if queue else "failures"))
         if not queue:

@@ -1,31 +1,33 @@
 """Starting and resuming a campaign."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from abstraction import AbstractionError
-from fuzzer.cluster.placement import Needs
+from fuzzer import parts
 from fuzzer.commands.status import status
 from fuzzer.config import Limits, read_config, validate
-from fuzzer.engine.loop import crew_in_this_process, drive
+from fuzzer.engine.loop import OnProgress, fuzz_in_this_process
 from fuzzer.errors import UserError
 from fuzzer.model.target import Target
 from fuzzer.project import Project
 from fuzzer.setup.founding import found_campaign
-from fuzzer.setup.profiling import load_or_fit
+from fuzzer.setup.profiling import load_or_fit, try_profiling
 from fuzzer.setup.resuming import reload_target
 from fuzzer.setup.subject import load_subject
+from fuzzer.shipment import Shipment, campaigns_home
 from fuzzer.store import lock
 from fuzzer.store.campaign import read_campaign, refuse_existing
 from fuzzer.store.records import Budget, Status
 from mutators import MutatorError
 
-OnProgress = Callable[[Status], None]
+if TYPE_CHECKING:
+    from fuzzer.cluster.crew import Crew
+    from fuzzer.cluster.remote import HeadNode
 
 _log = logging.getLogger("tracefuzz")
 _DEFAULT_BUDGET = Budget(seconds=60.0)
@@ -42,6 +44,7 @@ def run(
     seed: int | None = None,
     strategy: str | None = None,
     address: str | None = None,
+    detach: bool = False,
     set: Mapping[str, Any] | None = None,
     on_progress: OnProgress | None = None,
 ) -> Status:
@@ -49,20 +52,39 @@ def run(
 
     `config` is a campaign.yaml or a mapping of its keys; `set` overrides keys, which may be dotted. Without
     any budget the campaign runs for a minute. `until` gives further reasons to stop: `faults`, `coverage` or
-    `plateau`. `on_progress` is called after every commit.
+    `plateau`. With `detach`, it returns as soon as the cluster at `address` has begun to fuzz.
     """
-    folder = Path(out)
     options = _given(until=until, workers=workers, seed=seed, strategy=strategy)
     if executions is not None or time is not None:
         options |= {"executions": executions, "time": time}  # Both, so that the file's budget does not linger.
-    project = Project(*read_config(config, {**(set or {}), **options}))
-    _require_workers(project.config, address)
+    project, report = Project(*read_config(config, {**(set or {}), **options})), on_progress or _ignore
+    address, folder = _cluster_for(address, project.config.workers, detach), Path(out)
+    if _is_ray_job():
+        # Ray removes a job's folder, so neither the store nor the files that `resume` needs can stay there.
+        folder = campaigns_home() / folder.expanduser()
+        _log.info(f"This is a Ray job, so the campaign is in {folder}.")
+        project = Shipment(project, with_data=True).kept_here() if _is_temporary(project.root) else project
+    with _head_node(address) as head:
+        if head is None or (head.is_here and not detach):
+            return start(project, folder, address, report)
+        from fuzzer.cluster.hosted import Order
+
+        project, folder = (project, folder.absolute()) if head.is_here else (head.send(project), head.find(out))
+        order = Order(str(folder), project.config.model_dump(mode="json"), (str(project.root), str(project.workdir)))
+        return head.follow(order, detach, report)
+
+
+def start(project: Project, folder: Path, address: str | None, on_progress: OnProgress) -> Status:
+    """`run`, on the machine that is to hold the store."""
     refuse_existing(folder)
     with as_user_errors():
-        subject = load_subject(project)
-        abstraction = load_or_fit(subject)
-        found_campaign(folder, subject, abstraction, lambda *names: _budget(project.config, *names) or _DEFAULT_BUDGET)
-    return _fuzz(folder, subject.target, None, address, on_progress)
+        subject = load_subject(project, device=project.config.own_device(address is not None))
+        try_profiling(subject)
+        _budget(project.config, (), parts.criterion_factories(subject.project))
+        with _crew(folder, subject.target, address, len(subject.seeds) * subject.sizes.input_bytes) as crew:
+            abstraction = load_or_fit(subject, crew.spread if crew and crew.outnumbers_driver else None)
+            found_campaign(folder, subject, abstraction, lambda *n: _budget(project.config, *n) or _DEFAULT_BUDGET)
+            return _fuzz(folder, subject.target, crew, None, on_progress)
 
 
 def resume(
@@ -73,21 +95,35 @@ def resume(
     until: Mapping[str, Any] | None = None,
     workers: int | None = None,
     device: str | None = None,
+    gpus_per_worker: float | None = None,
     address: str | None = None,
+    detach: bool = False,
     on_progress: OnProgress | None = None,
 ) -> Status:
-    """Finishes a campaign's budget or, with `executions` or `time`, runs that much more."""
-    folder, settings = Path(campaign), _given(workers=workers, device=device)
-    limits = validate(Limits, _given(executions=executions, time=time, until=until, **settings), "the options")
-    so_far = status(folder)
-    more = _budget(limits, so_far.guide, so_far.coverage)
-    if so_far.is_spent and more is None:
-        _log.warning("The campaign has spent its budget. Give --executions or --time to run more.")
-        return status(folder)
-    lock.acquire(folder).close()  # Before the slow start, rather than after it.
-    target = reload_target(folder, settings)
-    _require_workers(target.project.config, address)
-    return _fuzz(folder, target, more, address, on_progress)
+    """Finishes a campaign's budget or, with `executions`, `time` or `until`, runs that much more."""
+    settings = _given(workers=workers, device=device, gpus_per_worker=gpus_per_worker)
+    options = _given(executions=executions, time=time, until=until, **settings)
+    limits, report = validate(Limits, options, "the options"), on_progress or _ignore
+    address = _cluster_for(address, workers, detach)
+    with _head_node(address) as head:
+        folder = head.find(campaign) if head else Path(campaign)
+        if head is not None and (detach or not head.is_here):
+            from fuzzer.cluster.hosted import Order
+
+            return head.follow(Order(str(folder), options), detach, report)
+        so_far = status(folder)
+        more = _budget(limits, so_far.guide, so_far.coverage)
+        if so_far.is_spent and more is None:
+            _log.warning("The campaign has spent its budget. Give --executions or --time to run more.")
+            return so_far
+        lock.acquire(folder).close()  # Before the slow start, rather than after it.
+        with read_campaign(folder) as reader:
+            manifest = reader.manifest()
+        if address is not None and workers is None and manifest.config["workers"] == 0:
+            settings["workers"] = None
+        target = reload_target(folder, settings, is_driver_only=address is not None)
+        with _crew(folder, target, address, len(manifest.seeds) * manifest.sizes.input_bytes) as crew:
+            return _fuzz(folder, target, crew, more, report)
 
 
 @contextmanager
@@ -98,42 +134,60 @@ def as_user_errors() -> Iterator[None]:
         raise UserError(str(error)) from error
 
 
-def _fuzz(folder: Path, target: Target, more: Budget | None, address: str | None, report: OnProgress | None) -> Status:
-    config = target.project.config
-    if config.workers == 0:
-        crew = crew_in_this_process(folder, target)
+def _fuzz(folder: Path, target: Target, crew: "Crew | None", more: Budget | None, on_progress: OnProgress) -> Status:
+    if crew is None:
+        fuzz_in_this_process(folder, target, more, on_progress)
     else:
-        from fuzzer.cluster.crew import crew_on_ray
-
-        _log.info("Starting Ray..." if address is None else f"Joining Ray at {address}...")
-        with read_campaign(folder) as campaign:
-            manifest = campaign.manifest()
-        weights = sum(weight.nbytes for weight in target.models.parameters())
-        needs = Needs(weights + len(manifest.seeds) * manifest.sizes.input_bytes, target.fewest_threads)
-        crew = crew_on_ray(folder, config, address, needs)
-        # The first worker needs this GPU's memory.
-        target.models.cpu()
-        torch.cuda.empty_cache()
-    with crew as members:
-        drive(members, target.project.root, more, report or (lambda _: None))
+        crew.fuzz(folder, more, on_progress)
     return status(folder)
 
 
-def _require_workers(limits: Limits, address: str | None) -> None:
-    if address is not None and limits.workers == 0:
+def _crew(folder: Path, target: Target, address: str | None, seed_bytes: int) -> "AbstractContextManager[Crew | None]":
+    if target.project.config.workers == 0:
+        return nullcontext()
+    from fuzzer.cluster.crew import crew_on_ray
+
+    _log.info("Starting Ray..." if address is None else "Starting the workers...")
+    return crew_on_ray(folder.absolute().name, target, address, seed_bytes)
+
+
+def _head_node(address: str | None) -> "AbstractContextManager[HeadNode | None]":
+    if address is None:
+        return nullcontext()
+    from fuzzer.cluster.remote import head_node
+
+    _log.info(f"Joining Ray at {address}...")
+    return head_node(address)
+
+
+def _cluster_for(address: str | None, workers: int | None, detach: bool) -> str | None:
+    if address is not None and workers == 0:
         raise UserError("--workers 0 runs without Ray, so it cannot use --address. Give --workers 1 or more.")
+    if address is None and detach:
+        raise UserError("--detach leaves a campaign to a cluster. Give its --address.")
+    return "auto" if address is None and workers != 0 and _is_ray_job() else address
+
+
+def _is_ray_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def _is_temporary(folder: Path) -> bool:
+    return "runtime_resources" in folder.parts
 
 
 def _budget(limits: Limits, guide: Sequence[str], recorded: Collection[str]) -> Budget | None:
     goals = limits.until
     coverage = dict.fromkeys(guide, goals.coverage) if isinstance(goals.coverage, float) else goals.coverage or {}
     if unknown := [name for name in coverage if name not in recorded]:
-        raise UserError(
-            f"'until.coverage' names {unknown[0]!r}, which is not recorded. They are: {', '.join(recorded)}."
-        )
+        raise UserError(f"'until.coverage' names {unknown[0]!r}, which is not among {', '.join(recorded)}.")
     budget = Budget(limits.executions, limits.time, goals.faults, coverage, goals.plateau)
     return None if budget == Budget() else budget
 
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _ignore(status: Status) -> None:
+    pass

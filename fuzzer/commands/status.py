@@ -7,8 +7,13 @@ from fuzzer.store.campaign import read_campaign
 from fuzzer.store.records import Figures, Status
 
 
-def status(campaign: str | Path) -> Status:
-    """The figures as of the last commit."""
+def status(campaign: str | Path, *, address: str | None = None) -> Status:
+    """The figures as of the last commit. With `address`, the campaign is on that cluster's head node."""
+    if address is not None:
+        from fuzzer.cluster.remote import head_node
+
+        with head_node(address) as head:
+            return head.call(status, campaign)
     folder = Path(campaign)
     with read_campaign(folder) as reader:
         figures = reader.status()

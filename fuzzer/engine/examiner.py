@@ -34,6 +34,9 @@ class Examiner:
     def run(self, batch: Batch, objective: Objective | None = None) -> Execution:
         return self.runner.run(batch, self._readings, objective)
 
+    def blank(self, error: str) -> Execution:
+        return self.runner.blank(self._readings, error)
+
     def judge(self, execution: Execution, recipes: Recipes) -> Verdict:
         failed, margin, outcome = self.oracle.verdict(execution.outputs, recipes.origins, list(execution.errors))
         if (is_beyond := self.mutator.is_beyond_radius(recipes)) is not None:

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from fuzzer.engine.ledger import Ledger, Notice
 from fuzzer.engine.messages import Briefing, Finding, Job, Result
 from fuzzer.engine.pace import Pace
+from fuzzer.engine.roster import Member, Roster
 from fuzzer.store.campaign import Changes, Writer, read_campaign
 from fuzzer.store.records import AbstractionSize, Budget, Counters, Manifest, Status, Test, WorkerStatus
 
@@ -42,18 +42,10 @@ def create_campaign(folder: Path, manifest: Manifest, profile: bytes, originals:
         writer.commit(changes)
 
 
-@dataclass
-class _Member:
-    pace: Pace
-    news: list[msgspec.Raw]
-    jobs: dict[int, int] = field(default_factory=dict)
-    """The executions of each job in flight."""
-
-
 class Head:
     """Everything here is rebuilt from the store, so starting and resuming are one thing."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, seconds_between_reports: float = 0.0) -> None:
         self._folder = folder
         with ExitStack() as stack:
             self._writer = stack.enter_context(closing(Writer(folder)))
@@ -67,76 +59,82 @@ class Head:
                     for number, test in campaign.tests(shelf):
                         self._remember(number, test)
             stack.pop_all()
-        self._members: list[_Member] = []
-        self._clock_zero = 0.0
+        self._roster = Roster(self._status.seconds)
+        self._seconds_between_reports, self._next_report = seconds_between_reports, 0.0
+        for worker in self._status.workers:
+            worker.rate = 0.0
 
-    def briefing(self, root: str) -> Briefing:
+    def briefing(self) -> Briefing:
         count = len(self._manifest.seeds)
         with read_campaign(self._folder) as campaign:
             outputs = [test.output for _, test in islice(campaign.tests("queue"), count)]
             originals = [campaign.input(number) for number in range(count)]
-            return Briefing(self._manifest, root, campaign.profile(), originals, outputs, campaign.leads())
+            return Briefing(self._manifest, campaign.profile(), originals, outputs, campaign.leads())
 
-    def extend(self, more: Budget) -> None:
-        """Replaces the budget by this much more than has been spent."""
+    def begin(self, more: Budget | None, dashboard: str | None) -> None:
+        """Starts a run. `more` replaces the budget by that much more than has been spent."""
         status = self._status
-        executions = more.executions and status.executions + more.executions
-        status.budget = replace(more, executions=executions, seconds=more.seconds and status.seconds + more.seconds)
-        status.quiet_seconds = 0.0
+        if more is not None:
+            executions = more.executions and status.executions + more.executions
+            status.budget = replace(more, executions=executions, seconds=more.seconds and status.seconds + more.seconds)
+            status.quiet_seconds = 0.0
+        status.workers, status.dashboard, self._counters.last_merged = [], dashboard, {}
         self._commit(Changes())
 
-    def begin(self, workers: list[WorkerStatus], dashboard: str | None) -> Status:
-        """Starts the clock, once the workers are ready."""
-        self._status.workers, self._status.dashboard = workers, dashboard
-        sizes, chunk = self._manifest.sizes, self._manifest.config["batch_size"]
-        self._members = [
-            _Member(Pace.of(sizes, worker.device.partition(":")[0], chunk), list(self._notices.values()))
-            for worker in workers
-        ]
-        self._counters.last_merged = {}
+    def join(self, worker: WorkerStatus) -> Status:
+        """Takes in a worker that has just been briefed. It may be taking over from a lost one of the same number."""
+        workers = {other.number: other for other in self._status.workers}
+        worker.executions = workers.get(worker.number, worker).executions
+        self._status.workers = [each for _, each in sorted((workers | {worker.number: worker}).items())]
+        pace = Pace.of(self._manifest.sizes, worker.device.partition(":")[0], self._manifest.config["batch_size"])
+        self._roster.add(Member(worker, pace, list(self._notices.values())))
         self._commit(Changes())
-        self._clock_zero = time.monotonic() - self._status.seconds
-        return self._report()
+        return self.report()
+
+    def leave(self, worker: int) -> None:
+        """What it was promised goes back into the budget."""
+        if member := self._roster.remove(worker):
+            member.status.rate = 0.0
+            self._commit(Changes())
+
+    def is_spent(self) -> bool:
+        return self._status.is_spent
 
     def assign(self, worker: int) -> Job | None:
-        """The worker's next job, or None once the whole budget has been handed out."""
-        member, status = self._members[worker], self._status
+        """The worker's next job, or None while the whole budget is spent or promised."""
+        roster, member, status = self._roster, self._roster[worker], self._status
         if status.is_spent:
             return None
-        promised = status.executions + sum(sum(other.jobs.values()) for other in self._members)
-        size = member.pace.job_after(promised, len(self._members))
+        promised = status.executions + roster.promised()
+        # After a loss, jobs start small again: a model that crashes now and then must still finish some.
+        size = member.pace.job_after(
+            4 * len(roster) * member.executions if member.status.restarts else promised, len(roster)
+        )
         if status.budget.executions is not None:
             left = status.budget.executions - promised
             # The last jobs shrink, so that the workers finish together.
-            size = min(size, left, max(left // len(self._members), member.pace.chunk))
+            size = min(size, left, max(left // len(roster), member.pace.chunk))
         if size <= 0:
             return None
-        deadline = status.budget.seconds and time.time() + status.budget.seconds - self._seconds()
-        job = Job(
-            self._counters.next_job,
-            worker,
-            len(self._members),
-            size,
-            promised,
-            deadline,
-            msgspec.msgpack.encode(member.news),
-        )
+        deadline = status.budget.seconds and time.time() + status.budget.seconds - roster.seconds()
+        news = msgspec.msgpack.encode(member.news)
+        job = Job(self._counters.next_job, worker, roster.share(worker), size, promised, deadline, news)
         self._counters.next_job += 1
         member.jobs[job.number], member.news = size, []
         return job
 
     def merge(self, result: Result) -> None:
         """Checks a result against the truth and commits it with its job's number, so that it counts once."""
-        if result.job <= self._counters.last_merged.get(result.worker, -1):
+        member = self._roster.get(result.worker)
+        if member is None or member.jobs.pop(result.job, None) is None:
             return
         status, changes = self._status, Changes()
         self._counters.last_merged[result.worker] = result.job
-        self._members[result.worker].jobs.pop(result.job, None)
         status.executions += result.executions
         status.failures += result.failures
         status.unconfirmed += result.unconfirmed
-        status.workers[result.worker].executions += result.executions
-        before, status.seconds = (status.seconds, status.queue, status.faults), self._seconds()
+        member.count(result.executions)
+        before, status.seconds = (status.seconds, status.queue, status.faults), self._roster.seconds()
         for finding in result.findings:
             if self._ledger.admits(finding.test):
                 self._store(finding, result.worker, changes)
@@ -157,10 +155,15 @@ class Head:
             changes.add_to_history(self._last_point)
         self._commit(changes)
 
-    def exchange(self, result: Result) -> tuple[Status, Job | None]:
-        """One round trip: a result in, the figures and that worker's next job out."""
+    def exchange(self, result: Result) -> tuple[Status | None, Job | None]:
+        """One round trip: a result in; that worker's next job out, and the figures if they are due."""
         self.merge(result)
-        return self._report(), self.assign(result.worker)
+        is_due = time.monotonic() >= self._next_report or self._status.is_spent
+        return self.report() if is_due else None, self.assign(result.worker)
+
+    def report(self) -> Status:
+        self._next_report = time.monotonic() + self._seconds_between_reports
+        return replace(self._status, state="running", workers=[replace(worker) for worker in self._status.workers])
 
     def close(self) -> None:
         self._writer.close()
@@ -176,7 +179,7 @@ class Head:
             self._status.stored += 1
             changes.add_test("failures", number, test, finding.input)
         displaced = self._remember(number, test)
-        for worker, member in enumerate(self._members):
+        for worker, member in self._roster.items():
             if worker != author:
                 member.news.append(self._notices[number])
         if displaced is not None:
@@ -192,12 +195,6 @@ class Head:
         displaced = self._ledger.record(test)
         return None if displaced is None else self._replaceable.pop((test.origin, displaced), None)
 
-    def _seconds(self) -> float:
-        return time.monotonic() - self._clock_zero
-
     def _commit(self, changes: Changes) -> None:
         changes.set_state(self._status, self._counters)
         self._writer.commit(changes)
-
-    def _report(self) -> Status:
-        return replace(self._status, state="running", workers=[replace(worker) for worker in self._status.workers])

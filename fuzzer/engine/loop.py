@@ -1,8 +1,8 @@
-"""The one loop that drives a campaign, whether its parts are Ray actors or objects in this process."""
+"""The one loop between the head and a worker, whether they are Ray actors or objects in this process."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,60 +10,49 @@ from fuzzer.engine.head import Head
 from fuzzer.engine.messages import Job
 from fuzzer.engine.worker import Worker
 from fuzzer.model.target import Target
-from fuzzer.store.records import Budget, Status, WorkerStatus
+from fuzzer.store.records import Budget, Status
+
+OnProgress = Callable[[Status], None]
 
 
-class Crew(Protocol):
-    """A head and its workers, wherever they run."""
+class Link(Protocol):
+    """The way to one worker, and to the head."""
 
-    dashboard: str | None
     jobs_in_flight: int
-    """Per worker."""
 
     def ask_head(self, method: str, *args: Any) -> Any: ...
-
-    def start_workers(self, root: str) -> list[WorkerStatus]: ...
 
     def submit(self, job: Job) -> None: ...
 
     def next_result(self) -> Any:
-        """Waits for a job to finish. Returns its result in a form that the head accepts."""
+        """Waits for the oldest job. Returns its result in a form that the head accepts."""
 
 
-def drive(crew: Crew, root: Path, more: Budget | None, on_progress: Callable[[Status], None]) -> None:
-    """Runs the campaign to the end of its budget, or for `more` beyond what it has spent."""
-    if more is not None:
-        crew.ask_head("extend", more)
-    workers = crew.start_workers(str(root))
-    on_progress(crew.ask_head("begin", workers, crew.dashboard))
+def work(link: Link, worker: int, on_progress: OnProgress) -> None:
+    """Keeps a worker busy until the head has no job left for it."""
     in_flight = 0
-    for worker in [*range(len(workers))] * crew.jobs_in_flight:
-        if job := crew.ask_head("assign", worker):
-            crew.submit(job)
-            in_flight += 1
+    while in_flight < link.jobs_in_flight and (job := link.ask_head("assign", worker)):
+        link.submit(job)
+        in_flight += 1
     while in_flight:
-        status, job = crew.ask_head("exchange", crew.next_result())
+        status, job = link.ask_head("exchange", link.next_result())
         if job:
-            crew.submit(job)
+            link.submit(job)
         else:
             in_flight -= 1
-        on_progress(status)
+        if status:
+            on_progress(status)
 
 
 class _OneProcess:
-    dashboard: str | None = None
     jobs_in_flight = 1
 
-    def __init__(self, head: Head, target: Target) -> None:
-        self._head, self._target = head, target
+    def __init__(self, head: Head, worker: Worker) -> None:
+        self._head, self._worker = head, worker
         self._jobs: deque[Job] = deque()
 
     def ask_head(self, method: str, *args: Any) -> Any:
         return getattr(self._head, method)(*args)
-
-    def start_workers(self, root: str) -> list[WorkerStatus]:
-        self._worker = Worker(self._head.briefing(root), self._target, must_repeat=True)
-        return [self._worker.status()]
 
     def submit(self, job: Job) -> None:
         self._jobs.append(job)
@@ -72,7 +61,10 @@ class _OneProcess:
         return self._worker.run(self._jobs.popleft())
 
 
-@contextmanager
-def crew_in_this_process(folder: Path, target: Target) -> Iterator[Crew]:
+def fuzz_in_this_process(folder: Path, target: Target, more: Budget | None, on_progress: OnProgress) -> None:
+    """Runs the campaign to the end of its budget, or for `more` beyond what it has spent."""
     with closing(Head(folder)) as head:
-        yield _OneProcess(head, target)
+        worker = Worker(head.briefing(), target, must_repeat=True)
+        head.begin(more, None)
+        on_progress(head.join(worker.status()))
+        work(_OneProcess(head, worker), 0, on_progress)

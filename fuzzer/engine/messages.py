@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fuzzer.engine.blackbox import Suspects
 from fuzzer.store.records import Lead, Manifest, Test, Value
 
 
@@ -11,12 +12,19 @@ class Finding(NamedTuple):
     input: Value
 
 
+class Crash(NamedTuple):
+    """One mutant that brings down any process which runs it."""
+
+    mutant: Suspects
+    outcome: int
+    error: str
+
+
 @dataclass(frozen=True)
 class Briefing:
     """All that a worker needs, apart from the model itself."""
 
     manifest: Manifest
-    root: str
     profile: bytes
     originals: list[Value]
     outputs: list[Value]
@@ -27,7 +35,8 @@ class Briefing:
 class Job:
     number: int
     worker: int
-    workers: int
+    share: tuple[int, int]
+    """The worker's rank among those that there are now, and their number."""
     executions: int
     executions_so_far: int
     deadline: float | None

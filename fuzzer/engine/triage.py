@@ -13,7 +13,7 @@ from fuzzer.engine.ledger import Ledger, Notice
 from fuzzer.engine.messages import Result
 from fuzzer.model.runner import Execution
 from fuzzer.oracles import Verdict
-from fuzzer.store.records import Manifest, Test
+from fuzzer.store.records import CRASHED, HUNG, Manifest, Test
 from mutators import Batch, Recipes
 from mutators.recipes import rows_where
 
@@ -30,6 +30,8 @@ class Triage:
         self._storage = examiner.mutator.unchanged(self._tensor([]))
         self._queued = 0
         self.solved: list[tuple[int, int, bool]] = []
+        self.is_retired: Tensor | None = None
+        """The originals of which a mutant has brought a worker down. Their other mutants are likely to as well."""
 
     @property
     def queue(self) -> Recipes:
@@ -104,6 +106,12 @@ class Triage:
             self.uncovered.close(test.delta)
         else:
             self.solved.append((test.origin, test.outcome, test.is_chosen))
+        if test.outcome in (CRASHED, HUNG):
+            if self.is_retired is None:
+                self.is_retired = torch.zeros(
+                    len(self._examiner.mutator.originals), dtype=torch.bool, device=self._device
+                )
+            self.is_retired[test.origin] = True
 
     def _enqueue(self, tests: Sequence[Test | Notice]) -> None:
         if not tests:

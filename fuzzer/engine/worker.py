@@ -14,13 +14,14 @@ from torch import Tensor
 
 from abstraction import Abstraction, Layer, Trace
 from fuzzer import parts
+from fuzzer.engine.blackbox import BlackBox, Suspects
 from fuzzer.engine.examiner import Examiner
 from fuzzer.engine.ledger import Notice
-from fuzzer.engine.messages import Briefing, Job, Result
+from fuzzer.engine.messages import Briefing, Crash, Job, Result
 from fuzzer.engine.pace import Pace
 from fuzzer.engine.scout import Scout
 from fuzzer.engine.triage import Triage
-from fuzzer.errors import UserError
+from fuzzer.errors import CampaignError, UserError
 from fuzzer.model.calling import stacked_outputs
 from fuzzer.model.gradients import Objective
 from fuzzer.model.runner import Execution, Runner, widened
@@ -42,7 +43,9 @@ class _BudgetSpent(Exception):
 
 class Worker:
     @torch.inference_mode()
-    def __init__(self, briefing: Briefing, target: Target, must_repeat: bool = False) -> None:
+    def __init__(
+        self, briefing: Briefing, target: Target, must_repeat: bool = False, black_box: BlackBox | None = None
+    ) -> None:
         manifest, project, device = briefing.manifest, target.project, target.device
         originals = [unpack(value) for value in briefing.originals]
         example = Batch.of(originals[:1], device)
@@ -90,7 +93,7 @@ class Worker:
         )
         self._search = parts.strategy(project).search(self._arena)
         self._is_scouting &= not self._search.needs_gradient
-        self._seconds_each = 0.0
+        self._seconds_each, self._black_box = 0.0, black_box
 
     def status(self) -> WorkerStatus:
         return WorkerStatus(os.getpid(), platform.node(), str(self._mutator.device))
@@ -102,7 +105,7 @@ class Worker:
         entropy = np.random.SeedSequence([self._seed, job.number, job.executions_so_far])
         self._generator.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
         self._job, self._result = job, Result(job.number, job.worker)
-        self._arena.share = job.worker, job.workers
+        self._arena.share = job.share
         try:
             while allowance := self._allowance():
                 before = self._result.executions
@@ -114,6 +117,30 @@ class Worker:
             pass
         self._result.leads = self._search.new_leads()
         return self._result
+
+    @torch.inference_mode()
+    def try_alone(self, suspects: Suspects) -> None:
+        """Runs each by itself, to see which of them ends this process."""
+        recipes = Recipes(*(torch.tensor(part, device=self._mutator.device) for part in suspects))
+        for row in range(len(recipes)):
+            self._examiner.runner.run_alone(self._render(recipes[row : row + 1]))
+
+    @torch.inference_mode()
+    def record(self, job: Job, crash: Crash) -> Result:
+        """Spends a job on one finding that cannot be run."""
+        self._triage.learn(msgspec.msgpack.decode(job.news, type=list[Notice]))
+        recipes = Recipes(*(torch.tensor(part, device=self._mutator.device) for part in crash.mutant))
+        execution = self._examiner.blank(crash.error)
+        verdict = self._examiner.judge(execution, recipes)
+        verdict.outcome.fill_(crash.outcome)
+        result = Result(job.number, job.worker)
+        self._triage.sift(recipes, self._mutator.render(recipes), execution, verdict, result, is_confirmed=True)
+        return result
+
+    def _render(self, recipes: Recipes) -> Batch:
+        if self._black_box is not None:
+            self._black_box.hold(recipes.origins.cpu().numpy(), recipes.parameters.cpu().numpy())
+        return self._mutator.render(recipes)
 
     def _allowance(self) -> int:
         """How many more executions the job has room and time for."""
@@ -153,7 +180,11 @@ class Worker:
 
     def _run_piece(self, recipes: Recipes, rows: Tensor, objective: Objective | None) -> Evaluation:
         started, before = time.perf_counter(), self._result.executions
-        batch = self._mutator.render(recipes)
+        if (is_retired := self._triage.is_retired) is not None:
+            if is_retired.all():
+                raise CampaignError("Mutants of every original crash or hang the worker. They are stored as failures.")
+            recipes = Recipes(recipes.origins, recipes.parameters * ~is_retired[recipes.origins, None])
+        batch = self._render(recipes)
         # Scouting is decided by the clock, so it has no place in a run that must repeat.
         may_scout = self._is_scouting and not (self._must_repeat and self._job.deadline is None)
         is_rough = may_scout and self._scout.wants_turn()

@@ -81,7 +81,7 @@ class Runner:
         """`example` starts with an input that the model is known to take."""
         self.target = target
         self.chunk = 1 if batching == "alone" else chunk
-        self._example = example[:1]
+        self.example = example[:1]
         self._batching = batching
 
     def run(self, batch: Batch, readings: Sequence[Reading], objective: Objective | None = None) -> Execution:
@@ -114,6 +114,10 @@ class Runner:
         with full_precision(), self.target.running():
             parts = [self._isolating(batch[row : row + 1], step)[0] for row in range(len(batch))]
         return Execution.concatenate(parts)
+
+    def blank(self, readings: Sequence[Reading], error: str) -> Execution:
+        """What stands for an input that the model could not finish."""
+        return _blank(self.run(self.example, readings), error)
 
     def signals(self, batch: Batch, names: Collection[str] = ()) -> Iterator[Signals]:
         """Whole signals, chunk by chunk and in any order. Inputs that raise, or give NaN, are left out."""
@@ -180,7 +184,7 @@ class Runner:
                 raise
         if len(batch) == 1:
             # A model that now raises on a good input as well is broken itself, and that ends the campaign.
-            return [_blank(step(self._example, rows), message)]
+            return [_blank(step(self.example, rows), message)]
         half = (len(batch) + 1) // 2
         if is_out_of_memory:
             self.chunk = min(self.chunk, half)

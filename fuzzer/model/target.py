@@ -29,13 +29,15 @@ def choose_device(name: str) -> torch.device:
 
 
 class Target:
-    def __init__(self, project: Project, device: torch.device) -> None:
+    def __init__(self, project: Project, device: torch.device, loaded: list[nn.Module] | None = None) -> None:
+        """`loaded` are the model and its peers, if they are not to be loaded here."""
         self.project, self.device = project, device
         config = project.config
         keep_freed_memory()
-        self.model = _load_model(project, "model", config.model, device)
-        self._peers = [_load_model(project, "peers", reference, device) for reference in config.peers]
-        self.models = nn.ModuleList([self.model, *self._peers]) if self._peers else self.model
+        references = [("model", config.model), *(("peers", peer) for peer in config.peers)]
+        self.members = [model.to(device) for model in loaded or (_load_model(project, *each) for each in references)]
+        self.model = self.members[0]
+        self.models = nn.ModuleList(self.members) if config.peers else self.model
         self._preprocess, self._postprocess, self._reset = (
             project.load(key, reference) if (reference := getattr(config, key)) else None
             for key in ("preprocess", "postprocess", "reset")
@@ -54,7 +56,7 @@ class Target:
     def fingerprint(self) -> str:
         """Of the weights, whatever device and wrapper they are in."""
         digest = hashlib.sha256()
-        for name, value in (pair for m in (self.model, *self._peers) for pair in _innermost(m).state_dict().items()):
+        for name, value in (pair for m in self.members for pair in _innermost(m).state_dict().items()):
             if isinstance(value, Tensor):
                 dense = (value.dequantize() if value.is_quantized else value.to_dense()).cpu().contiguous()
                 digest.update(f"{name} {value.dtype} {tuple(value.shape)}".encode())
@@ -169,7 +171,7 @@ class Target:
         """The model's own output, and then each peer's."""
         outputs = []
         with torch.autocast(self.device.type, torch.bfloat16) if self._is_rough else nullcontext():
-            for model in (self.model, *self._peers):
+            for model in self.members:
                 if self._reset is not None:
                     self._reset(model)
                 outputs.append(model(*call.args, **call.kwargs))
@@ -234,7 +236,7 @@ class Target:
                 self._is_running = False
 
 
-def _load_model(project: Project, key: str, reference: str, device: torch.device) -> nn.Module:
+def _load_model(project: Project, key: str, reference: str) -> nn.Module:
     load = project.load(key, reference)
     # Seeded, so that weights which the function leaves random are the same in every worker.
     with project.loading(f"'{key}: {reference}'"), torch.random.fork_rng(devices=[]):
@@ -245,7 +247,7 @@ def _load_model(project: Project, key: str, reference: str, device: torch.device
         for part in model.modules():
             if isinstance(part, nn.DataParallel):
                 part.device_ids = []  # Each worker has one device; with none listed, it calls its module as is.
-        return model.to(device).eval()
+        return model.eval()
 
 
 def _innermost(model: nn.Module) -> nn.Module:

@@ -22,6 +22,7 @@ from fuzzer.errors import UserError
 from fuzzer.model.precision import full_precision
 from fuzzer.parts import build_criteria, uncalibrated_criteria
 from fuzzer.search.random import random_mutants
+from fuzzer.setup.spreading import Spread, SpreadProfiler, signals_of
 from fuzzer.setup.subject import Subject, require_fit_search
 from fuzzer.store.records import FORMAT_VERSION
 from mutators import Batch, Items
@@ -35,8 +36,8 @@ _FEWEST_MUTANTS, _MOST_MUTANTS, _MOST_MUTANTS_PER_SEED = 200, 50_000, 200
 _WIDTH_TRIED = 64
 
 
-def load_or_fit(subject: Subject) -> Abstraction:
-    try_profiling(subject)
+def load_or_fit(subject: Subject, spread: Spread | None = None) -> Abstraction:
+    """`spread` has other processes do the work."""
     if "train" not in subject.sources:
         _log.warning("There is no 'train', so the abstraction is built from the seeds and random mutants of them.")
     with torch.inference_mode(), full_precision():
@@ -48,11 +49,13 @@ def load_or_fit(subject: Subject) -> Abstraction:
         # The cache holds the ranges of every criterion that was ever asked for, each under its settings.
         criteria, known = uncalibrated_criteria(subject.project), abstraction.ranges if abstraction else {}
         keys = {name: _ranges_key(subject, name, criterion) for name, criterion in criteria.items()}
-        missing = {keys[name]: criterion for name, criterion in criteria.items() if keys[name] not in known}
+        missing = {name: criterion for name, criterion in criteria.items() if keys[name] not in known}
         if abstraction is None or missing:
             _log.info(f"Profiling layer {subject.target.layer.name!r}...")
-            known = known | _measure(subject, missing, _batches(subject))
-            abstraction = replace(abstraction or fit(subject), ranges=known)
+            others = spread and SpreadProfiler(subject, partial(_batches, subject), spread)
+            measured = others.measure(list(missing)) if others else _measure(subject, missing, _batches(subject))
+            known = known | {keys[name]: ranges for name, ranges in measured.items()}
+            abstraction = replace(abstraction or (others.fit() if others else fit(subject)), ranges=known)
             with suppress(OSError):  # The cache only saves time.
                 _write_atomically(path, abstraction.to_bytes())
     return replace(abstraction, ranges={name: known[key] for name, key in keys.items()})
@@ -97,16 +100,8 @@ def _traces(subject: Subject, batch: Batch) -> Iterator[Trace]:
 
 
 def _signals(subject: Subject, batch: Batch, names: Collection[str] = ()) -> Iterator[Signals]:
-    is_refused = True
-    for signals in subject.runner.signals(batch, names):
-        is_refused = False
-        yield signals
-    if is_refused and len(batch) > 1 and "train" in subject.sources:
-        reason = subject.runner.run(batch[:1], []).errors.get(0, "its states are not finite")
-        raise UserError(
-            f"The model takes the seeds but not the inputs in {subject.sources['train'].name}: "
-            f"{reason}. Give 'train' in the same form as 'seeds'."
-        )
+    train = subject.sources.get("train")
+    return signals_of(subject.runner, batch, names, train.name if train else None)
 
 
 def _batches(subject: Subject, most: int | None = None) -> Iterator[Batch]:

@@ -23,13 +23,13 @@ _ORIGINALS_RUN_AGAIN = 3
 _WAY_OUT = "Put back what the campaign started with, or start a new one with 'tracefuzz run'."
 
 
-def reload_target(folder: Path, settings: dict[str, Any]) -> Target:
+def reload_target(folder: Path, settings: dict[str, Any], is_driver_only: bool = False) -> Target:
     with read_campaign(folder) as campaign:
         manifest = campaign.manifest()
         tests = list(islice(campaign.tests("queue"), min(len(manifest.seeds), _ORIGINALS_RUN_AGAIN)))
         originals = [unpack(campaign.input(number)) for number, _ in tests]
     project = Project.stored(manifest, _root(manifest, folder)).changed(**settings)
-    target = Target(project, choose_device(project.config.device))
+    target = Target(project, choose_device(project.config.own_device(is_driver_only)))
     now = fingerprints(target, open_sources(project))
     names = {
         "weights": f"the weights of {project.config.model}",

@@ -100,7 +100,7 @@ def fingerprints(target: Target, sources: dict[str, Source]) -> dict[str, str]:
     return {"weights": target.fingerprint(), **data}
 
 
-def load_subject(project: Project, most_work: float = math.inf) -> Subject:
+def load_subject(project: Project, most_work: float = math.inf, device: str | None = None) -> Subject:
     """Raises UserError for whatever is wrong with the configuration, the model or the data.
 
     If running all seeds would take more than `most_work` multiplications, only an even sample of them is used.
@@ -109,7 +109,7 @@ def load_subject(project: Project, most_work: float = math.inf) -> Subject:
     signals = {criterion.signal for criterion in parts.uncalibrated_criteria(project).values()}
     require_fit_inputs(project)
     sources = open_sources(project)
-    target = Target(project, choose_device(project.config.device))
+    target = Target(project, choose_device(device or project.config.device))
     with torch.inference_mode(), full_precision():
         given = probe.read_acceptable_seeds(target, sources["seeds"])
         typical = probe.typical_seeds(target, given.items)

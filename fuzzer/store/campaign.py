@@ -107,7 +107,7 @@ class Changes(list[Change]):
 @contextmanager
 def read_campaign(folder: Path) -> Iterator[Reader]:
     """Safe while the campaign runs."""
-    if not _has_store(folder):
+    if not has_store(folder):
         raise _no_campaign(folder)
     with closing(Database(folder / _FILE, writable=False)) as database, database.read() as snapshot:
         yield Reader(folder, snapshot)
@@ -116,7 +116,7 @@ def read_campaign(folder: Path) -> Iterator[Reader]:
 def refuse_existing(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --out a folder for the campaign.")
-    if _has_store(folder):
+    if has_store(folder):
         with closing(Database(folder / _FILE, writable=False)) as database, database.read() as snapshot:
             # A store whose maker was killed before its first commit holds nothing to lose.
             if any(snapshot.items(_META)):
@@ -135,7 +135,7 @@ class Writer:
             try:
                 if is_new:
                     folder.mkdir(parents=True, exist_ok=True)
-                elif not _has_store(folder):
+                elif not has_store(folder):
                     raise _no_campaign(folder)
                 stack.enter_context(lock.acquire(folder))
             except OSError as error:
@@ -152,7 +152,7 @@ class Writer:
         self._resources.close()
 
 
-def _has_store(folder: Path) -> bool:
+def has_store(folder: Path) -> bool:
     return (folder / _FILE).is_file() and (folder / _FILE).stat().st_size > 0
 
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 
-RAISED, NOT_FINITE = -2, -1
+HUNG, CRASHED, RAISED, NOT_FINITE = -4, -3, -2, -1
 """The outcomes that any oracle can have, beside its own non-negative ones."""
 
 Answer: TypeAlias = int | float | str | list[int | float] | None
@@ -157,6 +157,10 @@ class WorkerStatus(Struct):
     node: str
     device: str
     executions: int = 0
+    number: int = 0
+    rate: float = 0.0
+    """Over its last few seconds; 0 while it is lost."""
+    restarts: int = 0
 
 
 class Figures(Struct, kw_only=True):
@@ -201,6 +205,10 @@ class Status(Figures, kw_only=True):
     @property
     def rate(self) -> float:
         return self.executions / self.seconds if self.seconds else 0.0
+
+    @property
+    def current_rate(self) -> float:
+        return sum(worker.rate for worker in self.workers)
 
     @property
     def is_spent(self) -> bool:
