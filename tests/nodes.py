@@ -28,7 +28,7 @@ class Cluster:
         self.token = "0123456789abcdef" * 4
         (folder / "home/.ray/auth_token").write_text(self.token)
         (folder / "home/ray_bootstrap_config.yaml").write_text("{}")
-        local = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+        local = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
         # A lost node is noticed in about 4 seconds rather than 18, and figures go out every second.
         quick = {"RAY_health_check_period_ms": "1000", "RAY_health_check_failure_threshold": "3"}
         quick |= {"RAY_metrics_report_interval_ms": "1000"}
@@ -41,7 +41,7 @@ class Cluster:
         self._start("--head", "--port=6379", "--num-cpus=2", f"--metrics-export-port={METRICS_PORT}", hidden=[])
 
     def add_node(self, *options: str) -> subprocess.Popen:
-        return self._start(f"--address={ADDRESS}", *options, hidden=[self.head_only])
+        return self._start(f"--address={ADDRESS}", "--node-ip-address=127.0.0.2", *options, hidden=[self.head_only])
 
     def _start(self, *options: str, hidden: list[Path]) -> subprocess.Popen:
         number = len(self._processes)
@@ -64,7 +64,7 @@ class Cluster:
 
     def call(self, *command, **options) -> subprocess.CompletedProcess:
         command = [*self.inside, *map(str, command)]
-        return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=240, **options)
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=90, **options)
 
     def json(self, *args, **options) -> dict:
         done = self.call(*TRACEFUZZ, *args, "--json", **options)
@@ -102,7 +102,7 @@ def vanish(node: subprocess.Popen) -> None:
     node.wait()
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"

@@ -49,7 +49,7 @@ def moved(toy, folder):
 
 
 def final(process):
-    output, errors = process.communicate(timeout=200)
+    output, errors = process.communicate(timeout=90)
     assert process.returncode == 0, errors
     return json.loads(output), errors
 
@@ -159,6 +159,7 @@ def test_all_of_it_from_a_laptop_while_it_is_watched(cluster, toy, tmp_path):
 
 def assert_prometheus_answers_grafana(cluster, folder):
     job = {"job_name": "ray", "static_configs": [{"targets": [f"127.0.0.1:{METRICS_PORT}"]}]}
+    job["authorization"] = {"credentials_file": str(cluster.folder / "home/.ray/auth_token")}
     (folder / "prometheus.yml").write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
     panels = json.loads((ROOT / "docs/grafana.json").read_text())["panels"]
 

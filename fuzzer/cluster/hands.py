@@ -123,6 +123,8 @@ class Hand:
         ray.kill(self.actor)
 
     def _lost(self, reason: str | None, is_hung: bool = False) -> Lost:
+        if self._agency.is_over.is_set():
+            raise Dismissed
         lost = Lost(reason or "its process died", is_hung, is_node_gone=True)
         with suppress(RayError):
             if self.address is not None:

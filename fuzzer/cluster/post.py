@@ -79,7 +79,7 @@ class Post(threading.Thread):
             if method == "exchange":
                 self.hand.wait(args[0])  # The head was handed the worker's failure, which is raised here.
             raise
-        if method == "exchange" and self._crash is None:
+        if method == "exchange":
             self._losses = 0
         return answer
 
@@ -118,9 +118,10 @@ class Post(threading.Thread):
         try:
             while not self._head.ask("is_spent"):
                 if self._crash and (job := self._head.ask("assign", self.number)):
-                    self.ask_head("exchange", hand.actor.record.remote(job, self._crash))
+                    self._head.ask("merge", hand.wait(hand.actor.record.remote(job, self._crash)))
                     self._crash = None
-                work(self, self.number, on_progress)
+                if self._crash is None:
+                    work(self, self.number, on_progress)
                 # The rest is promised to others, who may yet be lost.
                 if self._agency.is_over.wait(_IDLE_SECONDS):
                     break
@@ -141,6 +142,8 @@ class Post(threading.Thread):
             self._inquiry = None
 
     def _replace(self, lost: Lost) -> None:
+        if self._agency.is_over.is_set():
+            raise Dismissed
         if not lost.is_node_gone:
             self._losses, self._failed_starts = self._losses + 1, self._failed_starts + (not self.is_briefed)
         if self._failed_starts > _MOST_FAILED_STARTS or self._losses > _MOST_LOSSES:

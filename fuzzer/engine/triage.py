@@ -10,7 +10,7 @@ from torch import Tensor
 from fuzzer.engine.examiner import Examiner
 from fuzzer.engine.frontier import Frontier
 from fuzzer.engine.ledger import Ledger, Notice
-from fuzzer.engine.messages import Result
+from fuzzer.engine.messages import Finding, Result
 from fuzzer.model.runner import Execution
 from fuzzer.oracles import Verdict
 from fuzzer.store.records import CRASHED, HUNG, Manifest, Test
@@ -77,13 +77,17 @@ class Triage:
             if place >= len(passes) and finding.test.outcome is None:
                 result.failures -= 1
                 result.unconfirmed += 1
-            elif self._ledger.admits(finding.test):
-                self._note(finding.test)
-                result.findings.append(finding)
-                if finding.test.outcome is None:
-                    joined[row] = finding.test
+            elif self.offer(finding, result) and finding.test.outcome is None:
+                joined[row] = finding.test
         self._enqueue(list(joined.values()))
         return queued.index_fill_(0, self._tensor(list(joined)), True)
+
+    def offer(self, finding: Finding, result: Result) -> bool:
+        """Adds a finding to `result`, if it is worth storing."""
+        if is_admitted := self._ledger.admits(finding.test):
+            self._note(finding.test)
+            result.findings.append(finding)
+        return is_admitted
 
     def _smallest(self, recipes: Recipes, verdict: Verdict, failed: Tensor) -> list[int]:
         """Each fault's smallest failure in this batch, if it would be kept."""

@@ -133,8 +133,10 @@ class Worker:
         execution = self._examiner.blank(crash.error)
         verdict = self._examiner.judge(execution, recipes)
         verdict.outcome.fill_(crash.outcome)
-        result = Result(job.number, job.worker)
-        self._triage.sift(recipes, self._mutator.render(recipes), execution, verdict, result, is_confirmed=True)
+        result = Result(job.number, job.worker, executions=1, failures=1)
+        self._triage.offer(
+            self._examiner.write_up(recipes, self._mutator.render(recipes), execution, verdict)[0], result
+        )
         return result
 
     def _render(self, recipes: Recipes) -> Batch:
