@@ -22,6 +22,8 @@ class Criterion(ABC):
 
     signal = "h"
     """What it reads: the traced layer's states, one of its gates, or the whole model's `neurons`."""
+    is_per_step = False
+    """Whether its features are the steps of a window."""
     summarise: Summariser
     weights: Tensor
     """One non-negative weight per feature."""

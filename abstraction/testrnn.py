@@ -62,6 +62,8 @@ class _Windowed(Calibrated):
 class _PerStep(_Windowed):
     """One condition for each step: its value reaches the upper threshold, or the lower one."""
 
+    is_per_step = True
+
     def _set_thresholds(
         self, ranges: Ranges, upper: float | None, tau: float, lower: float | None, tau_min: float | None
     ) -> None:

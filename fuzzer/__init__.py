@@ -12,7 +12,11 @@ if TYPE_CHECKING:
     from fuzzer.commands.demo import demo
     from fuzzer.commands.export import export
     from fuzzer.commands.init import init
-    from fuzzer.commands.run import resume, run
+    from fuzzer.commands.mark import mark
+    from fuzzer.commands.repair import repair
+    from fuzzer.commands.replay import replay
+    from fuzzer.commands.report import report
+    from fuzzer.commands.run import resume, run, shrink
     from fuzzer.commands.status import history, status
     from fuzzer.errors import CampaignError, UserError
     from fuzzer.model.calling import Padded
@@ -29,8 +33,13 @@ _HOMES = {
     "export": "commands.export",
     "history": "commands.status",
     "init": "commands.init",
+    "mark": "commands.mark",
+    "repair": "commands.repair",
+    "replay": "commands.replay",
+    "report": "commands.report",
     "resume": "commands.run",
     "run": "commands.run",
+    "shrink": "commands.run",
     "status": "commands.status",
 }
 
@@ -45,8 +54,13 @@ __all__ = [
     "export",
     "history",
     "init",
+    "mark",
+    "repair",
+    "replay",
+    "report",
     "resume",
     "run",
+    "shrink",
     "status",
 ]
 

@@ -84,6 +84,7 @@ class Config(Limits):
     """Every key is described in docs/configuration.md."""
 
     model: str
+    weights: str | None = None
     peers: Annotated[list[str], BeforeValidator(_to_list)] = []
     kind: str
     seeds: str
@@ -110,6 +111,7 @@ class Config(Limits):
     oracle: str | None = None
     tolerance: Annotated[float, Field(ge=0)] | None = None
     keep: PositiveInt | Literal["all"] = 3
+    shrink: Annotated[float, Field(ge=0)] = 0.1
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     scouting: bool = True
     batch_size: PositiveInt | None = None

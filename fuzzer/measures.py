@@ -8,6 +8,8 @@ from rapidfuzz.distance import Levenshtein
 if TYPE_CHECKING:
     from mutators import Item
 
+DISTANCE_EDGES = [2 ** (step / 4) for step in range(-32, 33)]
+
 
 def change(original: "Item", mutant: "Item") -> float:
     """The relative L2 norm of the difference; for text, the relative edit distance."""

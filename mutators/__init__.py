@@ -4,7 +4,18 @@ The kinds are in `mutators.image`, `.audio`, `.text`, `.smiles`, `.video` and `.
 """
 
 from mutators.batch import Batch, Item, Items
-from mutators.mutator import Context, MutationOptions, Mutator, MutatorError, Steerable
+from mutators.mutator import Context, MutationOptions, Mutator, MutatorError, Part, Steerable
 from mutators.recipes import Recipes
 
-__all__ = ["Batch", "Context", "Item", "Items", "MutationOptions", "Mutator", "MutatorError", "Recipes", "Steerable"]
+__all__ = [
+    "Batch",
+    "Context",
+    "Item",
+    "Items",
+    "MutationOptions",
+    "Mutator",
+    "MutatorError",
+    "Part",
+    "Recipes",
+    "Steerable",
+]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mutators.batch import FULL_SCALE, Batch, Items, batchable
 from mutators.image.budget import are_photos
-from mutators.mutator import Description, MutationOptions, Mutator, Steerable, split_by_key
+from mutators.mutator import Description, MutationOptions, Mutator, Part, Steerable, split_by_key
 from mutators.noise import NoiseBank
 from mutators.recipes import Recipes, rows_where, uniform
 
@@ -51,6 +51,12 @@ class DenseMutator(Mutator):
 
     def _relative_l2(self, recipes: Recipes) -> Tensor:
         return recipes.parameters.norm(dim=1) / self._norms[recipes.origins].clamp(min=1)
+
+    def parts(self) -> list[Part]:
+        return [Part(range(self.width), is_continuous=True)]
+
+    def scaled(self, recipes: Recipes, factors: Tensor) -> Recipes:
+        return Recipes(recipes.origins, (recipes.parameters * factors).round_())
 
     def groups(self, recipes: Recipes) -> list[Tensor]:
         return split_by_key(self._group_of[recipes.origins]) if self._is_ragged else super().groups(recipes)

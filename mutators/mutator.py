@@ -1,14 +1,16 @@
 """What every input kind has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mutators.batch import Batch, Items
 from mutators.recipes import Recipes, uniform
@@ -33,6 +35,13 @@ class Context:
     """Reads further inputs of the same kind from where an option says."""
     sample: Callable[[], Items] | None = None
     """Some training inputs."""
+
+
+class Part(NamedTuple):
+    """Some columns of a recipe that belong together, such as one operator's or one changed pixel's."""
+
+    columns: Sequence[int]
+    is_continuous: bool = False
 
 
 class MutationOptions(BaseModel):
@@ -154,6 +163,31 @@ class Mutator(ABC):
     def is_beyond_radius(self, recipes: Recipes) -> Tensor | None:
         """Which mutants have gone too far to inherit their original's label. Most kinds make none that do."""
         return None
+
+    def parts(self) -> list[Part]:
+        """What shrinking may remove from a recipe, or scale down. Without any, it can only try other recipes."""
+        return []
+
+    @cached_property
+    def is_continuous(self) -> Tensor:
+        return torch.tensor([part.is_continuous for part in self.parts()], dtype=torch.bool, device=self.device)
+
+    def parts_in(self, recipes: Recipes) -> Tensor:
+        """Which parts each recipe has, `[B, parts]`."""
+        sizes = recipes.parameters.new_zeros(len(recipes), len(self.is_continuous) + 1)
+        return sizes.index_add_(1, self._part_of, recipes.parameters.abs())[:, :-1] > 0
+
+    def scaled(self, recipes: Recipes, factors: Tensor) -> Recipes:
+        """Each part times its factor, `[B, parts]`: 0 or 1, or for a continuous part anything between."""
+        return Recipes(recipes.origins, recipes.parameters * pad(factors, (0, 1), value=1)[:, self._part_of])
+
+    @cached_property
+    def _part_of(self) -> Tensor:
+        parts = self.parts()
+        numbers = torch.full((self.width,), len(parts), device=self.device)
+        for number, part in enumerate(parts):
+            numbers[list(part.columns)] = number
+        return numbers
 
     def groups(self, recipes: Recipes) -> list[Tensor]:
         """Which rows can be rendered together."""

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeF
 from torch import Tensor
 
 from mutators.batch import Batch, Items
-from mutators.mutator import Context, Description, MutationOptions, MutatorError, Steerable
+from mutators.mutator import Context, Description, MutationOptions, MutatorError, Part, Steerable
 from mutators.recipes import Recipes, integers, uniform
 
 
@@ -125,6 +125,9 @@ class TabularMutator(Steerable):
         room = (self._low - rows).clamp(max=0).ceil(), (self._high - rows).clamp(min=0).floor()
         mutants = rows + torch.where(self._is_integer, shifts.round().clamp(*room), shifts)
         return rows, mutants.clamp(torch.minimum(rows, self._low), torch.maximum(rows, self._high))
+
+    def parts(self) -> list[Part]:
+        return [Part([feature], is_continuous=True) for feature in range(self.width)]
 
     def render(self, recipes: Recipes) -> Batch:
         return Batch(self._shifted(recipes)[1])

@@ -72,8 +72,8 @@ def add_code(config: Path, code: str) -> None:
 
 
 def run(config, out, executions=3000, **settings):
-    """A short campaign in this process."""
-    return fuzzer.run(config, out, executions=executions, workers=0, set=settings)
+    """A short campaign in this process, which does not shrink unless it is told to."""
+    return fuzzer.run(config, out, executions=executions, workers=0, set={"shrink": 0} | settings)
 
 
 def lineage(mutator, seed, depth, count=48):

@@ -169,7 +169,13 @@ def assert_prometheus_answers_grafana(cluster, folder):
         )
         return [float(series["value"][1]) for series in reply.get("data", {}).get("result", ())]
 
-    with cluster.started("prometheus", "--web.listen-address=127.0.0.1:9090", "--log.level=error", cwd=folder):
+    with cluster.started(
+        "prometheus",
+        "--web.listen-address=127.0.0.1:9090",
+        f"--config.file={folder}/prometheus.yml",
+        f"--storage.tsdb.path={folder}/data",
+        "--log.level=error",
+    ):
         (executions,) = until(lambda: [value for value in values(panels[0]["targets"][0]["expr"]) if value])
         assert executions <= fuzzer.status(cluster.campaigns / "night").executions
         for panel in panels:

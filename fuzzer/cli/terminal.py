@@ -31,14 +31,21 @@ def execute(
     show: Callable[[Console, _Result], None],
     as_json: bool,
     if_stopped: Callable[[], _Result | None] = lambda: None,
+    objection: Callable[[_Result], str | None] = lambda _: None,
 ) -> None:
-    """Runs `command`, which may write to standard error, and prints its result on standard output."""
+    """Runs `command`, which may write to standard error, and prints its result on standard output.
+
+    `objection` says why a result fails a gate, if it does.
+    """
     errors = console(stderr=True)
     result: Any = None
     message, exit_status = None, 0
     with _notes_to(errors), _stdout_to_stderr():
         try:
             result = command(errors)
+            if reason := objection(result):
+                exit_status = 1
+                errors.print(f"Gate failed: {reason}")
         except (UserError, CampaignError) as error:
             message, exit_status = str(error), 2 if isinstance(error, UserError) else 3
             errors.print(f"Error: {message}")

@@ -29,7 +29,8 @@ def summary(status: Status, rate: float | None = None) -> Table:
     rows = {
         "Executions": f"{status.executions:,} in {_clock(status.seconds)}, {_rate(rate or status.rate)} a second",
         "Faults": f"{status.faults:,}, in {status.seeds_broken:,} of {status.seeds:,} seeds{left_out}{natural}",
-        "Failures": f"{status.failures:,} seen, {status.stored:,} stored",
+        "Failures": f"{status.failures:,} seen, {status.stored:,} stored"
+        + f", {status.shrunk:,} made by shrinking" * bool(status.shrunk),
         "Coverage": "  ".join(coverage),
         "Last new": f"fault or coverage {_clock(status.quiet_seconds)} ago",
         "Queue": f"{status.queue:,} tests, guided by *, over {status.abstraction.states:,} states "

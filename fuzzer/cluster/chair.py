@@ -60,12 +60,14 @@ class Session:
 
 
 class Chair:
-    def __init__(self, name: str, folder: Path, more: Budget | None, dashboard: str | None) -> None:
+    def __init__(
+        self, name: str, folder: Path, more: Budget | None, dashboard: str | None, shrinking: int | None
+    ) -> None:
         self._name, self._folder = name, folder.absolute()
         self._lock, self._heads, self._losses, self._executions = threading.Lock(), 0, 0, -1
         self._session = self._start()
         try:
-            self._session.ask("begin", more, dashboard)
+            self._session.ask("begin", more, dashboard, shrinking)
         except HeadLost as error:
             raise CampaignError(f"The head died while it was starting: {error.__cause__}") from error
 

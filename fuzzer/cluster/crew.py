@@ -75,20 +75,20 @@ class Crew:
         while pending:
             yield oldest()
 
-    def fuzz(self, folder: Path, more: Budget | None, on_progress: OnProgress) -> None:
+    def fuzz(self, folder: Path, more: Budget | None, on_progress: OnProgress, shrinking: int | None = None) -> None:
         """Runs the campaign to the end of its budget, or for `more` beyond what it has spent."""
         # The first worker needs this GPU's memory.
         self._target.models.cpu()
         torch.cuda.empty_cache()
         reports: queue.SimpleQueue[Status] = queue.SimpleQueue()
         with ExitStack() as stack:
-            chair = stack.enter_context(closing(Chair(self._agency.name, folder, more, self._dashboard)))
+            chair = stack.enter_context(closing(Chair(self._agency.name, folder, more, self._dashboard, shrinking)))
             stack.callback(self.close)  # Before the head, which a post would otherwise rebuild.
             for post in self._posts:
                 post.serve(chair, reports.put)
             self._gather(lambda post: post.is_briefed)
             latest, next_round = None, 0.0
-            while latest is None or not latest.is_spent:
+            while not any(post.has_seen_the_end for post in self._posts):
                 for post in self._posts:
                     post.serve(chair, reports.put)
                     post.may_begin.set()
@@ -102,10 +102,6 @@ class Crew:
                         reports.put(chair.session().ask("publish", name=headline(latest)))
                     self._recruit()
                 self._warn_of_waiting()
-            # The other workers' last jobs count too. They end by themselves, at the deadline or sooner.
-            for post in self._posts:
-                while post.is_at_work:
-                    post.join(_GLANCE)
             with suppress(HeadLost):
                 on_progress(chair.session().ask("publish"))
 
@@ -136,7 +132,7 @@ class Crew:
     def _raise_if_hopeless(self) -> None:
         """One bad node does not end a campaign that others are running."""
         failed = [post for post in self._posts if post.error is not None]
-        is_anyone_left = any(post.hand.address is not None for post in self._posts if post.error is None)
+        is_anyone_left = any(post.is_placed for post in self._posts if post.error is None)
         for post in failed:
             assert post.error is not None
             if not is_anyone_left or not isinstance(post.error, UserError | CampaignError):

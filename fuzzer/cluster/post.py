@@ -43,7 +43,7 @@ class Post(threading.Thread):
         self.number, self._agency, self._timeout = number, agency, timeout
         self.hand = Hand(agency, f"worker {number}")
         self.error: BaseException | None = None
-        self.is_briefed = self.is_at_work = False
+        self.is_briefed = self.has_seen_the_end = False
         self._orders: tuple[Chair, OnProgress] | None = None
         self._has_orders, self.may_begin = threading.Event(), threading.Event()
         self._jobs: deque[Any] = deque()
@@ -51,6 +51,11 @@ class Post(threading.Thread):
         self._hires = self._losses = self._failed_starts = 0
         self._inquiry: _Inquiry | None = None
         self._crash: Crash | None = None
+
+    @property
+    def is_placed(self) -> bool:
+        """It has a process, or has just lost one and may have the next at any moment."""
+        return self.hand.address is not None or self._hires > 0
 
     def serve(self, chair: Chair, on_progress: OnProgress) -> None:
         """Until this, the worker only gets ready, and may be asked to profile."""
@@ -107,16 +112,17 @@ class Post(threading.Thread):
         try:
             status = hand.wait(hand.actor.brief.remote(briefing, self._patience(True)), self._patience(True))
         except Lost:
-            self._head.ask("is_spent")  # The briefing may have gone down with the head.
+            self._head.ask("is_done")  # The briefing may have gone down with the head.
             raise
         self.is_briefed, self._failed_starts = True, 0
         self._inquire()
         self._await(self.may_begin)
         status.number, status.restarts = self.number, self._hires
         on_progress(self._head.ask("join", status))
-        self.is_at_work = True
         try:
-            while not self._head.ask("is_spent"):
+            while not self._head.ask("is_done"):
+                if self._crash and self._head.ask("report").is_spent:
+                    self._crash = None  # There is no budget left to count it in.
                 if self._crash and (job := self._head.ask("assign", self.number)):
                     self._head.ask("merge", hand.wait(hand.actor.record.remote(job, self._crash)))
                     self._crash = None
@@ -124,12 +130,11 @@ class Post(threading.Thread):
                     work(self, self.number, on_progress)
                 # The rest is promised to others, who may yet be lost.
                 if self._agency.is_over.wait(_IDLE_SECONDS):
-                    break
+                    raise Dismissed
         except Lost:
             chair.leave(self._head, self.number)
             raise
-        finally:
-            self.is_at_work = False
+        self.has_seen_the_end = True
         raise Dismissed
 
     def _inquire(self) -> None:

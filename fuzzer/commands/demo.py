@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from fuzzer.commands.folders import is_occupied
+from fuzzer.commands.report import report
 from fuzzer.commands.run import run
 from fuzzer.config import Limits, validate
 from fuzzer.engine.loop import OnProgress
@@ -20,6 +21,7 @@ _SECONDS = 20.0
 class Demo(Status, kw_only=True):
     campaign: str
     picture: str
+    report: str
 
 
 def demo(
@@ -30,7 +32,7 @@ def demo(
     workers: int | None = None,
     on_progress: OnProgress | None = None,
 ) -> Demo:
-    """Trains a small LSTM on MNIST, fuzzes it, and draws its failures, all in a new folder."""
+    """Trains a small LSTM on MNIST, fuzzes it, and reports on it, all in a new folder."""
     validate(Limits, {"executions": executions, "time": time, "workers": workers}, "the options")
     folder = Path(out) if out is not None else _unused_name()
     if is_occupied(folder):
@@ -42,7 +44,7 @@ def demo(
         write_project(folder), campaign, executions=executions, time=time, workers=workers, on_progress=on_progress
     )
     draw_failures(campaign, picture)
-    return Demo(**asdict(status), campaign=str(campaign), picture=str(picture))
+    return Demo(**asdict(status), campaign=str(campaign), picture=str(picture), report=report(campaign).path)
 
 
 def _unused_name() -> Path:

@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -15,12 +16,13 @@ import numpy as np
 from fuzzer.commands.folders import is_occupied
 from fuzzer.data.media import MEDIA
 from fuzzer.errors import CampaignError, UserError
+from fuzzer.gate import marks, suite
 from fuzzer.store.campaign import Reader, read_campaign
-from fuzzer.store.records import Manifest, Test, unpack
+from fuzzer.store.records import Form, Manifest, Test, unpack
 
 _Tests = list[tuple[int, Test]]
 _OWN_COLUMNS = {"seed", "label", "predicted", "label_name", "predicted_name", "id", "recipe", "distance"}
-_OWN_COLUMNS |= {"coverage_delta", "original_predicted", "original", "error"}
+_OWN_COLUMNS |= {"coverage_delta", "original_predicted", "original", "error", "fault"}
 
 
 class Export(msgspec.Struct):
@@ -48,12 +50,20 @@ def export(campaign: str | Path, out: str | Path, *, queue: bool = False, addres
             there = partial.with_suffix(path.suffix if is_archive else "")
             exported = head.fetch(functools.partial(export, queue=queue), campaign, there).exported
             there.rename(partial)
+            if (partial / suite.FILE).is_file():
+                # The project's place over there means nothing here; it is most likely where the user is.
+                setting = msgspec.json.decode((partial / suite.FILE).read_bytes()) | {
+                    "root": os.path.relpath(".", path)
+                }
+                (partial / suite.FILE).write_bytes(msgspec.json.format(msgspec.json.encode(setting)))
         return Export(str(path), exported)
     with read_campaign(Path(campaign)) as reader, _appearing_whole(path) as partial:
         tests = list(reader.tests("queue" if queue else "failures"))
         if not queue:
             tests.sort(key=lambda entry: (entry[1].origin, entry[1].outcome, entry[1].distance))
         (_write_archive if is_archive else _write_folder)(reader, tests, partial)
+        if not is_archive and not queue:
+            _write_for_replay(reader, tests, partial, Path(campaign), path)
     return Export(str(path), len(tests))
 
 
@@ -100,12 +110,8 @@ def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
     manifest = reader.manifest()
     medium, classes = MEDIA[manifest.form.medium], manifest.config["classes"]
     names = ["label_name", "predicted_name"] if classes else []
-    # A feature must not be overwritten by the index's own column of the same name.
-    features = tuple(f"x.{name}" if name in _OWN_COLUMNS else name for name in manifest.form.features)
-    form, inputs = (
-        msgspec.structs.replace(manifest.form, features=features),
-        [medium.column] if medium.column else features,
-    )
+    form = _exported_form(manifest)
+    inputs = [medium.column] if medium.column else form.features
     answers = [test.predicted for _, test in islice(reader.tests("queue"), len(manifest.seeds))]
     folder.mkdir()
     with (
@@ -126,7 +132,23 @@ def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
             row |= {"id": number, "recipe": test.recipe, "distance": test.distance, "coverage_delta": test.delta}
             row["original_predicted"] = answers[test.origin]
             extras = {"original": manifest.seeds[test.origin].name, "error": test.error}
+            extras["fault"] = None if test.outcome is None else marks.fault_name(row["seed"], test.outcome)
             lines.write(msgspec.json.encode(row | {key: text for key, text in extras.items() if text}) + b"\n")
+
+
+def _exported_form(manifest: Manifest) -> Form:
+    """A feature must not be overwritten by the index's own column of the same name."""
+    features = tuple(f"x.{name}" if name in _OWN_COLUMNS else name for name in manifest.form.features)
+    return msgspec.structs.replace(manifest.form, features=features)
+
+
+def _write_for_replay(reader: Reader, tests: _Tests, folder: Path, campaign: Path, destination: Path) -> None:
+    manifest = reader.manifest()
+    root = os.path.relpath(suite.project_root(manifest, campaign).resolve(), destination.resolve())
+    setting = suite.setting_of(reader, manifest, {test.origin for _, test in tests}, root, _exported_form(manifest))
+    (folder / suite.FILE).write_bytes(msgspec.json.format(msgspec.json.encode(setting)))
+    if given := marks.read_marks(campaign):
+        (folder / marks.FILE).write_bytes(marks.encode_marks(given))
 
 
 def _as_text(value: Any) -> Any:

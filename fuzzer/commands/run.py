@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("tracefuzz")
 _DEFAULT_BUDGET = Budget(seconds=60.0)
+_FOR_SHRINKING = 500
 
 
 def run(
@@ -126,6 +127,20 @@ def resume(
             return _fuzz(folder, target, crew, more, report)
 
 
+def shrink(
+    campaign: str | Path, *, executions: int | None = None, workers: int = 0, on_progress: OnProgress | None = None
+) -> Status:
+    """Shrinks every fault's smallest failure further, with `executions` in all: by default, 500 for each fault."""
+    folder, limits = Path(campaign), validate(Limits, _given(executions=executions, workers=workers), "the options")
+    allowance = limits.executions or _FOR_SHRINKING * status(folder).faults
+    if allowance:
+        lock.acquire(folder).close()
+        target = reload_target(folder, {"workers": workers})
+        with _crew(folder, target, None, 0) as crew:
+            _fuzz(folder, target, crew, None, on_progress or _ignore, allowance)
+    return status(folder)
+
+
 @contextmanager
 def as_user_errors() -> Iterator[None]:
     try:
@@ -134,11 +149,18 @@ def as_user_errors() -> Iterator[None]:
         raise UserError(str(error)) from error
 
 
-def _fuzz(folder: Path, target: Target, crew: "Crew | None", more: Budget | None, on_progress: OnProgress) -> Status:
+def _fuzz(
+    folder: Path,
+    target: Target,
+    crew: "Crew | None",
+    more: Budget | None,
+    on_progress: OnProgress,
+    shrinking: int | None = None,
+) -> Status:
     if crew is None:
-        fuzz_in_this_process(folder, target, more, on_progress)
+        fuzz_in_this_process(folder, target, more, on_progress, shrinking)
     else:
-        crew.fuzz(folder, more, on_progress)
+        crew.fuzz(folder, more, on_progress, shrinking)
     return status(folder)
 
 

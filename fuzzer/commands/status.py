@@ -17,12 +17,11 @@ def status(campaign: str | Path, *, address: str | None = None) -> Status:
     folder = Path(campaign)
     with read_campaign(folder) as reader:
         figures = reader.status()
-    figures.state = "finished" if figures.is_spent else "running" if lock.is_held(folder) else "stopped"
+    figures.state = "running" if lock.is_held(folder) else "finished" if figures.is_spent else "stopped"
     return figures
 
 
 def history(campaign: str | Path) -> list[Figures]:
     """The figures over time, from the originals alone to the last commit."""
     with read_campaign(Path(campaign)) as reader:
-        points, latest = reader.history(), reader.status().figures()
-    return [*(point for point in points if point.executions < latest.executions), latest]
+        return reader.figures_over_time()

@@ -1,7 +1,8 @@
 """Runs inputs, reads their coverage, and writes them up as tests."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -24,15 +25,18 @@ class Examiner:
         oracle: Oracle,
         abstraction: Abstraction,
         criteria: Mapping[str, Criterion],
+        guide: Sequence[str] = (),
     ) -> None:
         self.runner, self.mutator, self.oracle, self.criteria = runner, mutator, oracle, criteria
         self._abstraction = abstraction
         readings = {name: Reading(criterion.signal, criterion.summarise) for name, criterion in criteria.items()}
-        self._readings = list(dict.fromkeys([Reading("h", abstraction.project), *readings.values()]))
+        # Every mutant needs the first few. The others are only for what is stored, which is run again for them.
+        self._usual = list(dict.fromkeys([Reading("h", abstraction.project), *(readings[name] for name in guide)]))
+        self._readings = list(dict.fromkeys([*self._usual, *readings.values()]))
         self._summary_of = {name: self._readings.index(reading) for name, reading in readings.items()}
 
     def run(self, batch: Batch, objective: Objective | None = None) -> Execution:
-        return self.runner.run(batch, self._readings, objective)
+        return self.runner.run(batch, self._usual, objective)
 
     def blank(self, error: str) -> Execution:
         return self.runner.blank(self._readings, error)
@@ -56,7 +60,10 @@ class Examiner:
 
     def write_up(self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict) -> list[Finding]:
         """One finding a row. Its delta still lists every feature reached; the ledger cuts it down."""
-        features = {name: rows.tolist() for name, rows in self.features(execution, self.criteria).items()}
+        if rest := self._readings[len(execution.summaries) :]:
+            execution = replace(execution, summaries=[*execution.summaries, *self.runner.run(batch, rest).summaries])
+        features = {name: _distinct(rows) for name, rows in self.features(execution, self.criteria).items()}
+        per_step = [name for name, criterion in self.criteria.items() if criterion.is_per_step]
         path = self.path(execution)
         cells, steps = path.states.int().cpu().numpy(), path.steps.tolist()
         outputs = execution.outputs if isinstance(execution.outputs, list) else execution.outputs.cpu().numpy()
@@ -80,11 +87,16 @@ class Examiner:
                 output=pack(outputs[row]),
                 predicted=answers[row] if outcomes[row] >= 0 else None,
                 path=Array.of(cells[row, : steps[row]]),
-                delta={name: list(set(rows[row]) - {-1}) for name, rows in features.items()},
+                delta={name: rows[row] for name, rows in features.items()},
                 outcome=outcomes[row] if failed[row] else None,
                 is_chosen=are_chosen[row],
                 error=execution.errors.get(row),
                 change=change(self.mutator.originals[origins[row]], item) if failed[row] else None,
+                steps_met={name: features[name][row] for name in per_step},
             )
             findings.append(Finding(test, value))
         return findings
+
+
+def _distinct(features: Tensor) -> list[list[int]]:
+    return [list(set(row) - {-1}) for row in features.tolist()]

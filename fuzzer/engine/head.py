@@ -1,8 +1,9 @@
 """The head: it hands out the budget, decides what is new, and is the campaign's only writer."""
 
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import msgspec
@@ -12,8 +13,9 @@ from fuzzer.engine.ledger import Ledger, Notice
 from fuzzer.engine.messages import Briefing, Finding, Job, Result
 from fuzzer.engine.pace import Pace
 from fuzzer.engine.roster import Member, Roster
+from fuzzer.engine.shrink_plan import ShrinkPlan, usual_allowance
 from fuzzer.store.campaign import Changes, Writer, read_campaign
-from fuzzer.store.records import AbstractionSize, Budget, Counters, Manifest, Status, Test, WorkerStatus
+from fuzzer.store.records import CRASHED, HUNG, AbstractionSize, Budget, Counters, Manifest, Status, Test, WorkerStatus
 
 # The figures over time get a point whenever the executions have grown this much, and at least once a minute.
 _HISTORY_GROWTH, _HISTORY_SECONDS = 1.02, 60.0
@@ -54,11 +56,14 @@ class Head:
                 self._counters, self._last_point = campaign.counters(), campaign.history()[-1]
                 self._ledger = Ledger(self._manifest)
                 self._notices: dict[int, msgspec.Raw] = {}
-                self._replaceable: dict[tuple[int, bytes], int] = {}
+                self._numbers: dict[tuple[int, bytes], int] = {}
+                self._novel: set[int] = set()
                 for shelf in ("queue", "failures"):
                     for number, test in campaign.tests(shelf):
                         self._remember(number, test)
             stack.pop_all()
+        self._shrinking: int | None = None
+        self._plan: ShrinkPlan | None = None
         self._roster = Roster(self._status.seconds)
         self._seconds_between_reports, self._next_report = seconds_between_reports, 0.0
         for worker in self._status.workers:
@@ -71,14 +76,18 @@ class Head:
             originals = [campaign.input(number) for number in range(count)]
             return Briefing(self._manifest, campaign.profile(), originals, outputs, campaign.leads())
 
-    def begin(self, more: Budget | None, dashboard: str | None) -> None:
-        """Starts a run. `more` replaces the budget by that much more than has been spent."""
-        status = self._status
+    def begin(self, more: Budget | None, dashboard: str | None, shrinking: int | None = None) -> None:
+        """Starts a run. `more` replaces the budget by that much more than has been spent.
+
+        With `shrinking`, the run only shrinks, with that many executions.
+        """
+        status, self._shrinking = self._status, shrinking
         if more is not None:
             executions = more.executions and status.executions + more.executions
             status.budget = replace(more, executions=executions, seconds=more.seconds and status.seconds + more.seconds)
             status.quiet_seconds = 0.0
-        status.workers, status.dashboard, self._counters.last_merged = [], dashboard, {}
+        status.workers, status.dashboard = [], dashboard
+        self._counters.last_merged = {}
         self._commit(Changes())
 
     def join(self, worker: WorkerStatus) -> Status:
@@ -97,14 +106,18 @@ class Head:
             member.status.rate = 0.0
             self._commit(Changes())
 
-    def is_spent(self) -> bool:
-        return self._status.is_spent
+    def is_done(self) -> bool:
+        """The budget is spent, and the faults are shrunk."""
+        plan = self._shrink_plan()
+        return plan is not None and not plan.failures and not self._roster.promised()
 
     def assign(self, worker: int) -> Job | None:
         """The worker's next job, or None while the whole budget is spent or promised."""
         roster, member, status = self._roster, self._roster[worker], self._status
-        if status.is_spent:
-            return None
+        if status.is_spent or self._shrinking is not None:
+            plan = self._shrink_plan()
+            failures = plan.take(member.pace, len(roster)) if plan else []
+            return self._job(worker, plan.each * len(failures), None, failures) if plan and failures else None
         promised = status.executions + roster.promised()
         # After a loss, jobs start small again: a model that crashes now and then must still finish some.
         size = member.pace.job_after(
@@ -116,25 +129,25 @@ class Head:
             size = min(size, left, max(left // len(roster), member.pace.chunk))
         if size <= 0:
             return None
-        deadline = status.budget.seconds and time.time() + status.budget.seconds - roster.seconds()
-        news = msgspec.msgpack.encode(member.news)
-        job = Job(self._counters.next_job, worker, roster.share(worker), size, promised, deadline, news)
-        self._counters.next_job += 1
-        member.jobs[job.number], member.news = size, []
-        return job
+        return self._job(worker, size, status.budget.seconds and time.time() + status.budget.seconds - roster.seconds())
 
     def merge(self, result: Result) -> None:
         """Checks a result against the truth and commits it with its job's number, so that it counts once."""
         member = self._roster.get(result.worker)
         if member is None or member.jobs.pop(result.job, None) is None:
             return
-        status, changes = self._status, Changes()
-        self._counters.last_merged[result.worker] = result.job
+        status, changes, counters = self._status, Changes(), self._counters
+        counters.last_merged[result.worker] = result.job
+        if result.failures_by_distance:
+            counts = zip_longest(counters.failures_by_distance, result.failures_by_distance, fillvalue=0)
+            counters.failures_by_distance = list(map(sum, counts))
         status.executions += result.executions
         status.failures += result.failures
         status.unconfirmed += result.unconfirmed
-        member.count(result.executions)
-        before, status.seconds = (status.seconds, status.queue, status.faults), self._roster.seconds()
+        before = (status.seconds, status.queue, status.faults)
+        if self._plan is None:
+            member.count(result.executions)
+            status.seconds = self._roster.seconds()
         for finding in result.findings:
             if self._ledger.admits(finding.test):
                 self._store(finding, result.worker, changes)
@@ -149,7 +162,7 @@ class Head:
         is_due = (
             status.executions >= last.executions * _HISTORY_GROWTH or status.seconds >= last.seconds + _HISTORY_SECONDS
         )
-        if is_due or status.is_spent:
+        if is_due or status.is_spent or self._plan is not None:
             status.change = self._ledger.median_change()
             self._last_point = status.figures()
             changes.add_to_history(self._last_point)
@@ -159,7 +172,8 @@ class Head:
         """One round trip: a result in; that worker's next job out, and the figures if they are due."""
         self.merge(result)
         is_due = time.monotonic() >= self._next_report or self._status.is_spent
-        return self.report() if is_due else None, self.assign(result.worker)
+        job = self.assign(result.worker)
+        return self.report() if is_due else None, job
 
     def report(self) -> Status:
         self._next_report = time.monotonic() + self._seconds_between_reports
@@ -167,6 +181,30 @@ class Head:
 
     def close(self) -> None:
         self._writer.close()
+
+    def _job(self, worker: int, size: int, deadline: float | None, to_shrink: Sequence[Notice] = ()) -> Job:
+        member, promised = self._roster[worker], self._status.executions + self._roster.promised()
+        news, number = msgspec.msgpack.encode(member.news), self._counters.next_job
+        self._counters.next_job += 1
+        member.jobs[number], member.news = size, []
+        return Job(number, worker, self._roster.share(worker), size, promised, deadline, news, to_shrink)
+
+    def _shrink_plan(self) -> ShrinkPlan | None:
+        """There is one as soon as the last fuzzing job is in."""
+        is_due = self._status.is_spent or self._shrinking is not None
+        if self._plan is None and is_due and not self._roster.promised():
+            spent, share = (
+                sum(worker.executions for worker in self._status.workers),
+                self._manifest.config.get("shrink", 0),
+            )
+            allowance = self._shrinking or usual_allowance(spent, share, self._manifest.sizes.work)
+            numbers = (self._numbers[best] for best in self._ledger.best_failures() if allowance)
+            failures = [msgspec.msgpack.decode(self._notices[number], type=Notice) for number in numbers]
+            # Running a mutant that ends its process, or any near it, is too costly.
+            deadly = {failure.origin for failure in failures if failure.outcome in (CRASHED, HUNG)}
+            wanted = [f for f in failures if f.origin not in deadly and (self._shrinking or f.shrunk_from is None)]
+            self._plan = ShrinkPlan.of(wanted, allowance)
+        return self._plan
 
     def _store(self, finding: Finding, author: int, changes: Changes) -> None:
         test, number = finding.test, self._counters.next_test
@@ -177,6 +215,8 @@ class Head:
             changes.add_test("queue", number, test, finding.input)
         else:
             self._status.stored += 1
+            self._status.shrunk += test.shrunk_from is not None
+            self._status.failures += test.shrunk_from is not None
             changes.add_test("failures", number, test, finding.input)
         displaced = self._remember(number, test)
         for worker, member in self._roster.items():
@@ -190,10 +230,13 @@ class Head:
     def _remember(self, number: int, test: Test) -> int | None:
         """Returns the number of a stored failure that this test makes needless."""
         self._notices[number] = msgspec.Raw(msgspec.msgpack.encode(Notice.of(test)))
-        if test.outcome is not None and not test.is_novel:
-            self._replaceable[test.origin, test.digest] = number
+        if test.outcome is not None:
+            self._numbers[test.origin, test.digest] = number
+        if test.is_novel:
+            self._novel.add(number)
         displaced = self._ledger.record(test)
-        return None if displaced is None else self._replaceable.pop((test.origin, displaced), None)
+        needless = None if displaced is None else self._numbers.pop((test.origin, displaced))
+        return None if needless in self._novel else needless
 
     def _commit(self, changes: Changes) -> None:
         changes.set_state(self._status, self._counters)

@@ -29,6 +29,7 @@ class Notice(Struct, array_like=True):
     digest: bytes
     delta: dict[str, list[int]]
     change: float | None
+    shrunk_from: float | None
 
     @classmethod
     def of(cls, test: Test) -> "Notice":
@@ -77,6 +78,10 @@ class Ledger:
     def seeds_broken(self) -> int:
         return len(self._broken)
 
+    def best_failures(self) -> list[tuple[int, bytes]]:
+        """The origin and digest of each fault's."""
+        return [(origin, kept[0].digest) for (origin, _), kept in self._smallest.items()]
+
     def median_change(self) -> float | None:
         changes = [kept[0].change for kept in self._smallest.values() if kept[0].change is not None]
         return statistics.median(changes) if changes else None
@@ -102,7 +107,11 @@ class Ledger:
         if (test.origin, test.digest) in self._digests:
             return False
         test.is_novel = any(self._has_weight(name, delta[name] - known) for name, known in self._failed_at.items())
-        return test.is_novel or self.is_small_enough((test.origin, test.outcome), test.is_chosen, test.distance)
+        return (
+            test.is_novel
+            or test.shrunk_from is not None
+            or self.is_small_enough((test.origin, test.outcome), test.is_chosen, test.distance)
+        )
 
     def record(self, test: Test | Notice) -> bytes | None:
         """Takes note of a stored test. Returns the digest of a failure that is no longer among the smallest."""

@@ -61,10 +61,12 @@ class _OneProcess:
         return self._worker.run(self._jobs.popleft())
 
 
-def fuzz_in_this_process(folder: Path, target: Target, more: Budget | None, on_progress: OnProgress) -> None:
+def fuzz_in_this_process(
+    folder: Path, target: Target, more: Budget | None, on_progress: OnProgress, shrinking: int | None = None
+) -> None:
     """Runs the campaign to the end of its budget, or for `more` beyond what it has spent."""
     with closing(Head(folder)) as head:
         worker = Worker(head.briefing(), target, must_repeat=True)
-        head.begin(more, None)
+        head.begin(more, None, shrinking)
         on_progress(head.join(worker.status()))
         work(_OneProcess(head, worker), 0, on_progress)

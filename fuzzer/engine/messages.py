@@ -1,9 +1,11 @@
 """What the head and the workers send each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fuzzer.engine.blackbox import Suspects
+from fuzzer.engine.ledger import Notice
 from fuzzer.store.records import Lead, Manifest, Test, Value
 
 
@@ -43,6 +45,8 @@ class Job:
     """By the wall clock."""
     news: bytes
     """The tests that others have stored since this worker's last job: a MessagePack list of `Notice`."""
+    to_shrink: Sequence[Notice] = ()
+    """If there are any, the executions go to these failures, and are not counted."""
 
 
 @dataclass
@@ -55,3 +59,4 @@ class Result:
     findings: list[Finding] = field(default_factory=list)
     """Only the tests that looked new to the worker, in the order of finding."""
     leads: list[Lead] = field(default_factory=list)
+    failures_by_distance: list[int] = field(default_factory=list)

@@ -18,6 +18,13 @@ from mutators import Batch, Recipes
 from mutators.recipes import rows_where
 
 
+def recipes_of(tests: Sequence[Test | Notice], device: torch.device) -> Recipes:
+    parameters = np.frombuffer(b"".join(test.parameters for test in tests), "<f4").reshape(len(tests), -1)
+    return Recipes(
+        torch.tensor([test.origin for test in tests], device=device), torch.tensor(parameters, device=device)
+    )
+
+
 class Triage:
     def __init__(self, manifest: Manifest, examiner: Examiner) -> None:
         self._examiner = examiner
@@ -124,9 +131,9 @@ class Triage:
         if self._queued > len(self._storage):
             spare = self._examiner.mutator.unchanged(self._storage.origins.new_zeros(self._queued))
             self._storage = Recipes.concatenate([self._storage, spare])
-        parameters = np.frombuffer(b"".join(test.parameters for test in tests), "<f4").reshape(len(tests), -1)
-        self._storage.origins[start : self._queued] = self._tensor([test.origin for test in tests])
-        self._storage.parameters[start : self._queued] = torch.tensor(parameters)
+        recipes = recipes_of(tests, self._device)
+        self._storage.origins[start : self._queued] = recipes.origins
+        self._storage.parameters[start : self._queued] = recipes.parameters
 
     def _tensor(self, numbers: list[int]) -> Tensor:
         return torch.tensor(numbers, dtype=torch.int64, device=self._device)

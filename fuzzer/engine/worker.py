@@ -3,7 +3,8 @@
 import os
 import platform
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,8 +21,10 @@ from fuzzer.engine.ledger import Notice
 from fuzzer.engine.messages import Briefing, Crash, Job, Result
 from fuzzer.engine.pace import Pace
 from fuzzer.engine.scout import Scout
-from fuzzer.engine.triage import Triage
+from fuzzer.engine.shrinker import Shrinker
+from fuzzer.engine.triage import Triage, recipes_of
 from fuzzer.errors import CampaignError, UserError
+from fuzzer.measures import DISTANCE_EDGES
 from fuzzer.model.calling import stacked_outputs
 from fuzzer.model.gradients import Objective
 from fuzzer.model.runner import Execution, Runner, widened
@@ -30,6 +33,7 @@ from fuzzer.oracles import Verdict
 from fuzzer.search import Arena, Evaluation
 from fuzzer.store.records import WorkerStatus, unpack
 from mutators import Batch, Recipes
+from mutators.recipes import rows_where
 
 # Where only equally long inputs share a forward pass, mutants of one original are the likeliest to.
 _LITTER = 16
@@ -63,6 +67,7 @@ class Worker:
             oracle,
             abstraction,
             parts.build_criteria(project, abstraction),
+            manifest.config["guide"],
         )
         sizes = {name: (len(criterion.weights),) for name, criterion in self._examiner.criteria.items()}
         if (self._mutator.revision, self._mutator.width) != manifest.recipe_layout or sizes != {
@@ -93,6 +98,7 @@ class Worker:
         )
         self._search = parts.strategy(project).search(self._arena)
         self._is_scouting &= not self._search.needs_gradient
+        self._edges = torch.tensor(DISTANCE_EDGES, device=device)
         self._seconds_each, self._black_box = 0.0, black_box
 
     def status(self) -> WorkerStatus:
@@ -105,7 +111,11 @@ class Worker:
         entropy = np.random.SeedSequence([self._seed, job.number, job.executions_so_far])
         self._generator.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
         self._job, self._result = job, Result(job.number, job.worker)
+        if job.to_shrink:
+            self._shrink(job.to_shrink, job.executions)
+            return self._result
         self._arena.share = job.share
+        self._by_distance = torch.zeros_like(self._edges, dtype=torch.int64)
         try:
             while allowance := self._allowance():
                 before = self._result.executions
@@ -116,6 +126,7 @@ class Worker:
         except _BudgetSpent:
             pass
         self._result.leads = self._search.new_leads()
+        self._result.failures_by_distance = self._by_distance.tolist()
         return self._result
 
     @torch.inference_mode()
@@ -138,6 +149,34 @@ class Worker:
             self._examiner.write_up(recipes, self._mutator.render(recipes), execution, verdict)[0], result
         )
         return result
+
+    def _shrink(self, failures: Sequence[Notice], executions: int) -> None:
+        examiner, arena, start = self._examiner, self._arena, recipes_of(failures, self._mutator.device)
+        outcomes = start.origins.new_tensor([failure.outcome for failure in failures])
+        margins = arena.oracle.verdict(arena.outputs, torch.arange(len(arena.outputs), device=outcomes.device)).margin
+        shrinker = Shrinker(self._mutator, self._judge, self._generator, start, outcomes, margins[start.origins])
+        shrinker.run(executions - len(failures))
+        improved = rows_where((shrinker.best.parameters != start.parameters).any(1))
+        for group in self._mutator.groups(shrinker.best[improved]) if len(improved) else ():
+            recipes = shrinker.best[improved[group]]
+            batch = self._render(recipes)
+            alone = replace(examiner.runner.run_alone(batch), summaries=examiner.run(batch).summaries)
+            findings = examiner.write_up(recipes, batch, alone, examiner.judge(alone, recipes))
+            for finding, row in zip(findings, improved[group].tolist(), strict=True):
+                test, before = finding.test, failures[row]
+                test.shrunk_from = before.shrunk_from or before.distance
+                if test.outcome == before.outcome and (test.is_chosen, test.distance) < (
+                    before.is_chosen,
+                    before.distance,
+                ):
+                    self._triage.offer(finding, self._result)
+
+    def _judge(self, recipes: Recipes) -> Verdict:
+        """Untraced and uncounted."""
+        pieces = [rows for group in self._mutator.groups(recipes) for rows in group.split(self._pace.batch)]
+        runs = ((self._examiner.runner.run(self._render(recipes[rows]), []), recipes[rows]) for rows in pieces)
+        verdicts, order = [self._examiner.judge(*run) for run in runs], torch.cat(pieces).argsort()
+        return Verdict(*(torch.cat(column)[order] for column in zip(*verdicts, strict=True)))
 
     def _render(self, recipes: Recipes) -> Batch:
         if self._black_box is not None:
@@ -194,6 +233,9 @@ class Worker:
             self._run_roughly(recipes, batch) if is_rough else self._run_exactly(recipes, batch, objective)
         )
         self._result.executions += (objective.cost - 1) * len(recipes) if objective else 0
+        if len(failed := rows_where(verdict.failed)):
+            bins = torch.bucketize(self._mutator.distance(recipes[failed]).float(), self._edges[:-1])
+            self._by_distance.index_add_(0, bins, torch.ones_like(bins))
         seconds = time.perf_counter() - started
         self._seconds_each = seconds / (self._result.executions - before)
         self._scout.clock(is_rough, seconds, len(recipes))

@@ -86,6 +86,8 @@ class Runner:
 
     def run(self, batch: Batch, readings: Sequence[Reading], objective: Objective | None = None) -> Execution:
         def step(chunk: Batch, rows: Sequence[int]) -> Execution:
+            if objective is None and not readings:
+                return Execution(self.target.outputs(chunk))
             if objective is None:
                 (outputs, traces), gradients = self.target.run(chunk, signals), None
             else:
@@ -97,7 +99,7 @@ class Runner:
         order: list[int] = []
         parts: list[Execution] = []
         with self.target.running():
-            for rows in self._chunks(batch):
+            for rows in self.chunks(batch):
                 parts += self._isolating(
                     batch[rows], step, range(len(batch))[rows] if isinstance(rows, slice) else rows
                 )
@@ -127,7 +129,7 @@ class Runner:
             return Execution(outputs, [traces[name] for name in wanted])
 
         wanted = list(dict.fromkeys(["h", *names]))
-        for rows in self._chunks(batch):
+        for rows in self.chunks(batch):
             for part in self._isolating(batch[rows], step):
                 trace, errors = part.summaries[0], part.errors
                 if not trace.states.sum().isfinite():
@@ -135,7 +137,7 @@ class Runner:
                 if len(part.outputs) and not errors:
                     yield dict(zip(wanted, part.summaries, strict=True))
 
-    def _chunks(self, batch: Batch) -> Iterator[slice | list[int]]:
+    def chunks(self, batch: Batch) -> Iterator[slice | list[int]]:
         if self.chunk == 1 or (isinstance(batch.values, Tensor) and batch.lengths is None):
             yield from self._slices(len(batch), len(batch))
             return

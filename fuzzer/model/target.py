@@ -1,5 +1,6 @@
 """The user's model with its own pre- and postprocessing, as one function of a batch."""
 
+import copy
 import hashlib
 import inspect
 import sys
@@ -9,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from abstraction import Layer, Trace, Tracer, choose_layer, find_layers
@@ -37,6 +39,11 @@ class Target:
         references = [("model", config.model), *(("peers", peer) for peer in config.peers)]
         self.members = [model.to(device) for model in loaded or (_load_model(project, *each) for each in references)]
         self.model = self.members[0]
+        if config.weights is not None and loaded is None:
+            with project.loading(f"'weights: {config.weights}'"):
+                # A copy, because the function may return an object that its module keeps.
+                self.model = self.members[0] = copy.deepcopy(self.model)
+                self.model.load_state_dict(load_file(project.path(config.weights)))
         self.models = nn.ModuleList(self.members) if config.peers else self.model
         self._preprocess, self._postprocess, self._reset = (
             project.load(key, reference) if (reference := getattr(config, key)) else None
@@ -76,7 +83,7 @@ class Target:
 
     def _run_copies(self, example: Batch, size: int) -> None:
         with self.running():
-            self._forward(self.prepare(example[[0] * size]))
+            self.forward(self.prepare(example[[0] * size]))
 
     def place_lengths(self, example: Batch) -> None:
         """Packing wants lengths on the CPU, and masks want them on the GPU. Only trying tells which a model does."""
@@ -132,7 +139,7 @@ class Target:
     def outputs(self, batch: Batch) -> Outputs:
         """The model's answers, with nothing traced."""
         with self.running():
-            return self._read(self._forward(self.prepare(batch)), batch)
+            return self.read(self.forward(self.prepare(batch)), batch)
 
     def run(self, batch: Batch, signals: Collection[str] = ()) -> tuple[Outputs, Signals]:
         with self.running():
@@ -149,7 +156,7 @@ class Target:
             call = self.prepare(batch, inputs.requires_grad_().clone())
             if is_traced_apart:
                 with self.neurons.watching(len(batch)) if "neurons" in signals else nullcontext() as read_neurons:
-                    outputs = self._read(self._forward(call), batch)
+                    outputs = self.read(self.forward(call), batch)
                 traces = {"neurons": read_neurons()} if read_neurons else {}
             else:
                 outputs, traces = self._traced(batch, call, signals)
@@ -161,13 +168,13 @@ class Target:
         return outputs.detach(), detached, gradients
 
     def _traced(self, batch: Batch, call: Call, signals: Collection[str]) -> tuple[Outputs, Signals]:
-        output, traces = self._tracer.trace(lambda: self._forward(call), len(batch), signals)
-        return self._read(output, batch), {
+        output, traces = self._tracer.trace(lambda: self.forward(call), len(batch), signals)
+        return self.read(output, batch), {
             name: trace if trace.lengths is not None or name == "neurons" else self._without_padding(trace, call, batch)
             for name, trace in traces.items()
         }
 
-    def _forward(self, call: Call) -> list[Any]:
+    def forward(self, call: Call) -> list[Any]:
         """The model's own output, and then each peer's."""
         outputs = []
         with torch.autocast(self.device.type, torch.bfloat16) if self._is_rough else nullcontext():
@@ -177,7 +184,7 @@ class Target:
                 outputs.append(model(*call.args, **call.kwargs))
         return outputs
 
-    def _read(self, raw: list[Any], batch: Batch) -> Outputs:
+    def read(self, raw: list[Any], batch: Batch) -> Outputs:
         """Several models' scores are put side by side."""
         if self._postprocess is not None:
             raw = [self._postprocess(each, **self._lengths(batch) if self._decodes_lengths else {}) for each in raw]

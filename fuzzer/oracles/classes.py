@@ -16,8 +16,8 @@ class ClassOracle(Oracle):
         self, labels: Sequence[Answer], outputs: Tensor, tolerance: float | None, device: torch.device
     ) -> None:
         finite = outputs[outputs.isfinite()]
-        self._are_probabilities = bool(((finite >= 0) & (finite <= 1)).all())
-        self._threshold = 0.5 if self._are_probabilities else 0.0
+        self.are_probabilities = bool(((finite >= 0) & (finite <= 1)).all())
+        self._threshold = 0.5 if self.are_probabilities else 0.0
         super().__init__(labels, outputs, tolerance, device)
         self.labels = torch.tensor(self.expected, dtype=torch.int64, device=device)
 
@@ -27,7 +27,7 @@ class ClassOracle(Oracle):
     def logits(self, outputs: Tensor) -> Tensor:
         # Probabilities flatten out far from a boundary; their logarithms still show the way.
         scores = self.scores(outputs)
-        return scores.clamp(min=1e-38).log() if self._are_probabilities else scores
+        return scores.clamp(min=1e-38).log() if self.are_probabilities else scores
 
     def judge(self, outputs: Tensor, origins: Tensor) -> Verdict:
         scores, labels = self.scores(outputs), self.labels.index_select(0, origins)[:, None]

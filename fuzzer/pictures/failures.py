@@ -7,6 +7,7 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from fuzzer.data.media.image import to_picture
+from fuzzer.reporting.words import recipe_in_words
 from fuzzer.store.campaign import read_campaign
 from fuzzer.store.records import Test, unpack
 
@@ -43,8 +44,4 @@ def draw_failures(campaign: Path, path: Path) -> None:
 
 
 def _in_words(test: Test) -> str:
-    steps = [
-        f"{name.replace('_', ' ')} {f'{value:.3g}' if isinstance(value, float) else value}"
-        for name, value in test.recipe.items()
-    ]
-    return "\n".join(textwrap.wrap(", ".join(steps), 38, max_lines=2, placeholder=" ..."))
+    return "\n".join(textwrap.wrap(recipe_in_words(test.recipe), 38, max_lines=2, placeholder=" ..."))

@@ -2,13 +2,11 @@
 
 import hashlib
 import logging
-import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import torch
 from platformdirs import user_cache_path
@@ -17,8 +15,9 @@ from safetensors import SafetensorError
 from abstraction import Abstraction, Calibrated, Trace, measure_ranges
 from abstraction.ranges import Ranges
 from abstraction.tracer import Signals
+from fuzzer.commands.folders import write_whole
 from fuzzer.engine.pace import Pace
-from fuzzer.errors import UserError
+from fuzzer.errors import CampaignError, UserError
 from fuzzer.model.precision import full_precision
 from fuzzer.parts import build_criteria, uncalibrated_criteria
 from fuzzer.search.random import random_mutants
@@ -56,8 +55,8 @@ def load_or_fit(subject: Subject, spread: Spread | None = None) -> Abstraction:
             measured = others.measure(list(missing)) if others else _measure(subject, missing, _batches(subject))
             known = known | {keys[name]: ranges for name, ranges in measured.items()}
             abstraction = replace(abstraction or (others.fit() if others else fit(subject)), ranges=known)
-            with suppress(OSError):  # The cache only saves time.
-                _write_atomically(path, abstraction.to_bytes())
+            with suppress(CampaignError):  # The cache only saves time.
+                write_whole(path, abstraction.to_bytes())
     return replace(abstraction, ranges={name: known[key] for name, key in keys.items()})
 
 
@@ -145,10 +144,3 @@ def _cache_key(subject: Subject) -> str:
     for signals in islice(subject.runner.signals(first), 2):
         digest.update(signals["h"].vectors().float().cpu().numpy().tobytes())
     return digest.hexdigest()
-
-
-def _write_atomically(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_suffix(f".{os.getpid()}.partial")
-    unfinished.write_bytes(data)
-    unfinished.replace(path)

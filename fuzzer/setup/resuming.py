@@ -1,6 +1,5 @@
 """Loads a stored campaign's model again, and makes sure that nothing it rests on has changed."""
 
-import os
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 
 from fuzzer.errors import UserError, explain
+from fuzzer.gate.suite import project_root
 from fuzzer.model.calling import stacked_outputs
 from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution
@@ -16,7 +16,7 @@ from fuzzer.project import Project
 from fuzzer.setup.probe import agree
 from fuzzer.setup.subject import fingerprints, open_sources
 from fuzzer.store.campaign import read_campaign
-from fuzzer.store.records import Manifest, unpack
+from fuzzer.store.records import unpack
 from mutators import Batch
 
 _ORIGINALS_RUN_AGAIN = 3
@@ -28,7 +28,7 @@ def reload_target(folder: Path, settings: dict[str, Any], is_driver_only: bool =
         manifest = campaign.manifest()
         tests = list(islice(campaign.tests("queue"), min(len(manifest.seeds), _ORIGINALS_RUN_AGAIN)))
         originals = [unpack(campaign.input(number)) for number, _ in tests]
-    project = Project.stored(manifest, _root(manifest, folder)).changed(**settings)
+    project = Project.stored(manifest, project_root(manifest, folder)).changed(**settings)
     target = Target(project, choose_device(project.config.own_device(is_driver_only)))
     now = fingerprints(target, open_sources(project))
     names = {
@@ -51,10 +51,3 @@ def reload_target(folder: Path, settings: dict[str, Any], is_driver_only: bool =
             f"so the model's code or its pre- or postprocessing changed. {_WAY_OUT}"
         )
     return target
-
-
-def _root(manifest: Manifest, folder: Path) -> Path:
-    """The project's folder; if that is gone, the place it has if it moved together with the campaign."""
-    root = Path(manifest.root)
-    moved = (folder / os.path.relpath(root, manifest.folder)).resolve()
-    return root if root.is_dir() or not moved.is_dir() else moved

@@ -2,12 +2,14 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from msgspec.structs import replace
+from torch import nn
 
 from abstraction import Criterion, Layer
 from fuzzer import parts
@@ -74,7 +76,7 @@ class Subject:
         options = self.given_mutation if type(self.mutator) is kind else {}
 
         def build(options: dict[str, Any]) -> Mutator:
-            plain, context = project.changed(strategy="auto", mutation=options), _context(project, self.sources)
+            plain, context = project.changed(strategy="auto", mutation=options), mutation_context(project, self.sources)
             return parts.build_mutator(plain, self.mutator.originals, self.target.device, context)
 
         mutator = build(options)
@@ -100,23 +102,30 @@ def fingerprints(target: Target, sources: dict[str, Source]) -> dict[str, str]:
     return {"weights": target.fingerprint(), **data}
 
 
-def load_subject(project: Project, most_work: float = math.inf, device: str | None = None) -> Subject:
+def load_subject(
+    project: Project,
+    most_work: float = math.inf,
+    device: str | None = None,
+    loaded: list[nn.Module] | None = None,
+    positions: Sequence[int] | None = None,
+) -> Subject:
     """Raises UserError for whatever is wrong with the configuration, the model or the data.
 
     If running all seeds would take more than `most_work` multiplications, only an even sample of them is used.
+    `loaded` stands in for what the configuration would load, and `positions` picks some of the seeds.
     """
     project = project.changed(guide=project.config.guide or list(parts.strategy(project).guide))
     signals = {criterion.signal for criterion in parts.uncalibrated_criteria(project).values()}
     require_fit_inputs(project)
     sources = open_sources(project)
-    target = Target(project, choose_device(device or project.config.device))
+    target = Target(project, choose_device(device or project.config.device), loaded)
     with torch.inference_mode(), full_precision():
         given = probe.read_acceptable_seeds(target, sources["seeds"])
         typical = probe.typical_seeds(target, given.items)
         example = Batch.of(typical, target.device)
         layers = probe.attach_tracer(target, example)
         sizes = probe.measure(target, given.items, typical[0])
-        context = _context(target.project, sources)
+        context = mutation_context(target.project, sources)
         mutator = parts.build_mutator(target.project, given.items, target.device, context)
         if probe.takes_one_size_only(target, mutator):
             _log.warning("The model takes inputs of one length only, so mutants keep their original's.")
@@ -126,8 +135,9 @@ def load_subject(project: Project, most_work: float = math.inf, device: str | No
         # A neuron is averaged inside the forward pass, where padding cannot be told from the rest.
         batching = "equal" if batching == "padded" and "neurons" in signals else batching
         runner = Runner(target, example, batching, Pace.of(sizes, target.device.type, project.config.batch_size).chunk)
-        tried = range(0, len(given.items), max(math.ceil(len(given.items) * sizes.work / most_work), 1))
+        tried: Sequence[int] = range(0, len(given.items), max(math.ceil(len(given.items) * sizes.work / most_work), 1))
         tried = tried if len(tried) >= _FEWEST_TRIED else range(min(len(given.items), _FEWEST_TRIED))
+        tried = tried if positions is None else positions
         seeds, execution = _usable_seeds(runner, given, tried, sources)
         if len(seeds) < len(given.items):
             originals = [given.items[seed.position] for seed in seeds]
@@ -180,7 +190,7 @@ def require_fit_search(subject: Subject, criteria: dict[str, Criterion]) -> None
     parts.strategy(project).search(arena)
 
 
-def _context(project: Project, sources: dict[str, Source]) -> Context:
+def mutation_context(project: Project, sources: dict[str, Source]) -> Context:
     config, seeds = project.config, sources["seeds"]
 
     def read(name: str) -> Items:
@@ -202,7 +212,7 @@ def run_items(runner: Runner, items: Items) -> Execution:
 
 
 def _usable_seeds(
-    runner: Runner, given: Block, tried: range, sources: dict[str, Source]
+    runner: Runner, given: Block, tried: Sequence[int], sources: dict[str, Source]
 ) -> tuple[list[Seed], Execution]:
     """The seeds that the model gets right. A mutant of any other would fail through no fault of its mutation."""
     target = runner.target

@@ -22,6 +22,7 @@ model: model.py:load   # a function that returns a torch.nn.Module
 kind: image
 seeds: seeds.npz       # the inputs to mutate, with their labels
 train: train.npz       # profiled once, to learn what the hidden states normally do
+criteria: {bc: {}, sc: {}}  # also record testRNN's boundary and step-wise coverage
 """
 
 

@@ -54,6 +54,11 @@ class Reader:
     def history(self) -> list[Figures]:
         return [self._decode(data, Figures) for _, data in self._snapshot.items(_HISTORY)]
 
+    def figures_over_time(self) -> list[Figures]:
+        """From the originals alone to the last commit."""
+        latest = self.status().figures()
+        return [*(point for point in self.history() if point.executions < latest.executions), latest]
+
     def leads(self) -> list[Lead]:
         return [self._decode(data, Lead) for _, data in self._snapshot.items(_LEADS)]
 

@@ -69,6 +69,10 @@ class Test(Struct, omit_defaults=True):
     """The campaign's count when it was stored."""
     change: float | None = None
     """A failure's difference from its original, as `fuzzer.measures.change` has it."""
+    shrunk_from: float | None = None
+    """If shrinking made it, the distance of the failure that it started from."""
+    steps_met: dict[str, list[int]] = {}
+    """For each criterion with one condition a step, all that it meets."""
 
 
 class Lead(Struct, array_like=True):
@@ -196,6 +200,8 @@ class Status(Figures, kw_only=True):
     state: Literal["running", "stopped", "finished"] = "stopped"
     workers: list[WorkerStatus] = []
     dashboard: str | None = None
+    shrunk: int = 0
+    """Failures that shrinking has added. They count among `failures`, and their executions do not."""
     quiet_seconds: float = 0.0
     """Of fuzzing since the last new fault or new guiding coverage."""
 
@@ -234,3 +240,5 @@ class Counters(Struct):
     next_job: int = 0
     last_merged: dict[int, int] = {}
     """Each worker's latest job that has been counted."""
+    failures_by_distance: list[int] = []
+    """All that were seen, counted up to each of `fuzzer.measures.DISTANCE_EDGES`."""

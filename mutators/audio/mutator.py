@@ -13,7 +13,7 @@ from mutators.audio.acoustics import ROOM_SECONDS, Acoustics
 from mutators.audio.playback import Player
 from mutators.batch import Batch, Items
 from mutators.dials import AroundOne, AroundZero, Dials, Manner, Range
-from mutators.mutator import Context, Description, MutationOptions, Mutator, MutatorError, split_by_key
+from mutators.mutator import Context, Description, MutationOptions, Mutator, MutatorError, Part, split_by_key
 from mutators.noise import NoiseBank
 from mutators.recipes import Recipes, rows_at_once, rows_where, uniform
 
@@ -167,6 +167,9 @@ class AudioMutator(Mutator):
             return _Timing(own.long(), settings[:, SPEED].double(), delay)
         eased = torch.where(change == 0, 0, (lengths - own) / change)
         return _Timing(lengths.long(), own / (own + eased * stretch), eased * delay)
+
+    def parts(self) -> list[Part]:
+        return [Part([dial], dial != PITCH) for dial in range(DIALS)]
 
     def groups(self, recipes: Recipes) -> list[Tensor]:
         """Clips within a factor of four in length, so that one long clip does not pad all the others."""

@@ -13,7 +13,7 @@ from mutators.image.blur import BLURS
 from mutators.image.budget import MILDEST_JPEG, SALT_SHARE, ImageOptions, default_budget
 from mutators.image.columns import BLUR, DRAW, GAUSSIAN, JPEG, OPPOSITE, PIXELS, SALT, SLOTS, SPECKLE, TRANSFORMS
 from mutators.image.renderer import Renderer
-from mutators.mutator import Description, Mutator, split_by_key
+from mutators.mutator import Description, Mutator, Part, split_by_key
 from mutators.noise import NoiseBank
 from mutators.recipes import Recipes, integers, rows_where, uniform
 
@@ -154,6 +154,10 @@ class ImageMutator(Mutator):
         places = rows.index_select(0, which) * self.width + SLOTS + slots
         parameters.put_(places, 1 - uniform(generator, len(places)))
         parameters.put_(places + self._slots, integers(generator, 256, len(places)).float())
+
+    def parts(self) -> list[Part]:
+        operators = [Part([column], column not in (BLUR, SALT)) for column in range(DRAW)]
+        return operators + [Part([slot, slot + self._slots]) for slot in range(SLOTS, SLOTS + self._slots)]
 
     def groups(self, recipes: Recipes) -> list[Tensor]:
         shapes = self._renderer.shape_of

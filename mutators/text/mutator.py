@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from mutators.batch import Batch, Items
-from mutators.mutator import Context, Description, MutationOptions, Mutator, MutatorError
+from mutators.mutator import Context, Description, MutationOptions, Mutator, MutatorError, Part
 from mutators.recipes import Recipes, uniform
 from mutators.text.proposals import propose
 from mutators.text.words import FILLERS, Word, WordFinder, in_case_of
@@ -144,6 +144,9 @@ class TextMutator(Mutator):
         if operator == "insert":
             return operator, start, end, f"{word} {proposal}"
         return operator, start, end, in_case_of(proposal, word)
+
+    def parts(self) -> list[Part]:
+        return [Part([slot, slot + self._slots]) for slot in range(self._slots)]
 
     def render(self, recipes: Recipes) -> Batch:
         mutants = list(map(self._texts.__getitem__, recipes.origins.tolist()))

@@ -72,6 +72,9 @@ class AudioMedium(Medium):
         soundfile.write(path, item, form.sample_rate, "PCM_16")
         return {"path": path.name}
 
+    def read_back(self, columns: dict[str, Any], folder: Path, form: Form, original: Any) -> Any:
+        return soundfile.read(folder / columns["path"], dtype="int16")[0]
+
 
 def _conformed(wave: NDArray[Any], rate: int | None, wanted: int | None) -> NDArray[np.int16]:
     if wanted not in (None, rate):

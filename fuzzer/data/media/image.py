@@ -109,6 +109,12 @@ class ImageMedium(Medium):
         to_picture(item).save(path, compress_level=1)
         return {"path": path.name}
 
+    def read_back(self, columns: dict[str, Any], folder: Path, form: Form, original: Any) -> Any:
+        with Image.open(folder / columns["path"]) as picture:
+            # A repository's optimiser may have stored the same pixels in another mode.
+            pixels = np.asarray(picture.convert(to_picture(original).mode))
+        return np.ascontiguousarray(np.moveaxis(np.atleast_3d(pixels), -1, 0))
+
 
 def _out_of_range(values: NDArray[Any]) -> str:
     return (

@@ -46,6 +46,10 @@ class Medium:
         """Writes a file if the input needs one. Returns the input's columns in an export's index."""
         raise NotImplementedError
 
+    def read_back(self, columns: dict[str, Any], folder: Path, form: Form, original: Any) -> "Item":
+        """Exactly what `write` was given. `original` is the input that it is a mutant of."""
+        raise NotImplementedError
+
 
 def commonest(values: Sequence[Any]) -> Any:
     return Counter(values).most_common(1)[0][0]

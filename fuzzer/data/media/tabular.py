@@ -36,3 +36,6 @@ class TabularMedium(Medium):
     def write(self, item: Any, stem: Path, form: Form) -> dict[str, Any]:
         # The shortest decimals that read back as the same single-precision numbers.
         return {name: float(str(value)) for name, value in zip(form.features, item, strict=True)}
+
+    def read_back(self, columns: dict[str, Any], folder: Path, form: Form, original: Any) -> Any:
+        return np.array([columns[name] for name in form.features], np.float32)

@@ -35,6 +35,9 @@ class TextMedium(Medium):
     def write(self, item: Any, stem: Path, form: Form) -> dict[str, Any]:
         return {self.column: item}
 
+    def read_back(self, columns: dict[str, Any], folder: Path, form: Form, original: Any) -> Any:
+        return columns[self.column]
+
 
 class SmilesMedium(TextMedium):
     name = "smiles"

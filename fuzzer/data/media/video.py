@@ -52,3 +52,11 @@ class VideoMedium(ImageMedium):
                 file.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
             file.mux(stream.encode())
         return {"path": path.name}
+
+    def read_back(self, columns: dict[str, Any], folder: Path, form: Form, original: Any) -> Any:
+        with needing_extra("video"):
+            import av
+
+        with av.open(str(folder / columns["path"])) as file:
+            frames = np.stack([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)])
+        return np.ascontiguousarray(np.moveaxis(frames, -1, 1)[:, : original.shape[1]])

@@ -1,0 +1,36 @@
+"""Which faults to shrink at the end of a run, and how many executions each may take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fuzzer.engine.ledger import Notice
+from fuzzer.engine.pace import Pace
+
+# Below this it is better to shrink fewer faults; above it there is little left to gain.
+_FEWEST_PER_FAULT, _MOST_PER_FAULT = 24, 2000
+# A short run may still spend about a second of a CPU's time.
+_LEAST_WORK, _MOST_FOR_LEAST_WORK = 1e11, 40_000
+
+
+def usual_allowance(executions: int, share: float, work: int) -> int:
+    """For a run of that many executions."""
+    return max(int(share * executions), min(int(_LEAST_WORK / work), _MOST_FOR_LEAST_WORK)) if share else 0
+
+
+@dataclass
+class ShrinkPlan:
+    failures: list[Notice]
+    each: int
+
+    @classmethod
+    def of(cls, failures: Sequence[Notice], executions: int) -> "ShrinkPlan":
+        """If not all can be afforded, those come first that a report shows first."""
+        ranked = sorted(failures, key=lambda failure: (failure.is_chosen, failure.distance))
+        chosen = ranked[: executions // _FEWEST_PER_FAULT]
+        return cls(chosen, min(executions // max(len(chosen), 1), _MOST_PER_FAULT))
+
+    def take(self, pace: Pace, workers: int) -> list[Notice]:
+        """One job's worth."""
+        count = max(min(pace.job // max(self.each, 1), -(-len(self.failures) // workers)), 1)
+        taken, self.failures = self.failures[:count], self.failures[count:]
+        return taken

@@ -1,0 +1,1 @@
+"""Stored failures as regression tests."""
