@@ -1,5 +1,8 @@
 """Criteria on single neurons: DeepXplore's NC, DeepTest's unrolled NC, and DeepGauge's four."""
 
+from bisect import bisect_right
+from itertools import accumulate
+
 import torch
 from pydantic import PositiveInt, validate_call
 from torch import Tensor
@@ -28,6 +31,13 @@ class _OnNeurons(Calibrated):
         self._lowest, self._highest = ranges.lowest[:, VALUE].float(), ranges.highest[:, VALUE].float()
         self._widths: list[int] = ranges.lowest[:, LAYER].long().bincount().tolist()
         self.weights = ranges.counts.new_ones(len(ranges.counts) * self.features_per_neuron)
+
+    def describe(self, feature: int) -> str:
+        return self._neuron(feature)
+
+    def _neuron(self, number: int) -> str:
+        layer = bisect_right(list(accumulate(self._widths)), number)
+        return f"neuron {number - sum(self._widths[:layer])} of layer {layer}"
 
     @staticmethod
     def _column(summary: Trace, column: int) -> Tensor:
@@ -68,6 +78,10 @@ class MultisectionCoverage(_OnNeurons):
         sections += k * torch.arange(values.shape[1], device=values.device)
         return sections.masked_fill_(~((values >= self._lowest) & (values <= self._highest)), -1)
 
+    def describe(self, feature: int) -> str:
+        neuron, section = divmod(feature, self.features_per_neuron)
+        return f"section {section} of {self._neuron(neuron)}"
+
 
 class NeuronBoundaryCoverage(_OnNeurons):
     """NBC: the neurons seen above their training range, and then those seen below it."""
@@ -80,6 +94,10 @@ class NeuronBoundaryCoverage(_OnNeurons):
         rounding = 1e-5 * torch.maximum(self._lowest.abs(), self._highest.abs())
         sides = [values > self._highest + rounding, values < self._lowest - rounding]
         return features_where(torch.cat(sides[: self.features_per_neuron], 1))
+
+    def describe(self, feature: int) -> str:
+        side, neuron = divmod(feature, len(self._lowest))
+        return f"{self._neuron(neuron)}, {('above', 'below')[side]} its range"
 
 
 class StrongActivationCoverage(NeuronBoundaryCoverage):

@@ -36,6 +36,9 @@ class Criterion(ABC):
         """How far each input is from reaching each of `features`, `[B, F]`; None if the criterion cannot tell."""
         return None
 
+    def describe(self, feature: int) -> str:
+        return f"step {feature} of the window" if self.is_per_step else ""
+
     def coverage(self, *traces: Trace) -> float:
         """The criterion's value for a suite, given in one or more batches."""
         reached = torch.zeros(len(self.weights) + 1, dtype=torch.bool, device=self.weights.device)

@@ -21,7 +21,11 @@ _MOST_BOUNDARY_CANDIDATES = 40_000_000
 class PathCriterion(Criterion):
     """A criterion that reads its features off the path through an abstraction's grid."""
 
-    def __init__(self, abstraction: Abstraction, read: Callable[[Trace], Tensor], weights: Tensor) -> None:
+    def __init__(
+        self, abstraction: Abstraction, read: Callable[[Trace], Tensor], weights: Tensor, cells: Tensor
+    ) -> None:
+        """`cells` are each feature's one cell `[N, K]`, or its two `[N, 2, K]`."""
+        self._cells = cells
         self.summarise = abstraction.project
         self.weights = weights.double()
         self._abstraction = abstraction
@@ -30,11 +34,14 @@ class PathCriterion(Criterion):
     def features(self, summary: Trace) -> Tensor:
         return self._read(self._abstraction.locate(summary))
 
+    def describe(self, feature: int) -> str:
+        return " to ".join(str(tuple(cell)) for cell in torch.atleast_2d(self._cells[feature]).tolist())
+
 
 def bscov(abstraction: Abstraction) -> Criterion:
     """Basic state coverage: the share of training states that a suite visits."""
     chain = abstraction.chain
-    return PathCriterion(abstraction, chain.states_of, torch.ones_like(chain.visits))
+    return PathCriterion(abstraction, chain.states_of, torch.ones_like(chain.visits), chain.cells)
 
 
 def wscov(
@@ -43,20 +50,22 @@ def wscov(
     """Weighted state coverage. A state weighs its share of the training visits."""
     chain = abstraction.chain
     chosen = chain.visits.double() / chain.visits.sum() if isinstance(weights, str) else weights(chain)
-    return PathCriterion(abstraction, chain.states_of, _checked(chosen, chain.visits, inverted))
+    return PathCriterion(abstraction, chain.states_of, _checked(chosen, chain.visits, inverted), chain.cells)
 
 
 def sbcov(abstraction: Abstraction, n: int = 3) -> Criterion:
     """n-step state boundary coverage: the share of the cells 1 to n steps from the training states."""
     cells = boundary(abstraction.chain, n)
     index = StateIndex(cells, abstraction.grid.partitions, reach=n)
-    return PathCriterion(abstraction, index.find, cells.new_ones(len(cells)))
+    return PathCriterion(abstraction, index.find, cells.new_ones(len(cells)), cells)
 
 
 def btcov(abstraction: Abstraction) -> Criterion:
     """Basic transition coverage: the share of training transitions that a suite takes."""
     chain = abstraction.chain
-    return PathCriterion(abstraction, chain.transitions_of, torch.ones_like(chain.counts))
+    return PathCriterion(
+        abstraction, chain.transitions_of, torch.ones_like(chain.counts), chain.cells[chain.transitions]
+    )
 
 
 def wtcov(
@@ -72,7 +81,9 @@ def wtcov(
         chosen = chain.counts.double() / chain.counts.sum()
     else:
         chosen = weights(chain)
-    return PathCriterion(abstraction, chain.transitions_of, _checked(chosen, chain.counts, inverted))
+    return PathCriterion(
+        abstraction, chain.transitions_of, _checked(chosen, chain.counts, inverted), chain.cells[chain.transitions]
+    )
 
 
 def boundary(chain: MarkovChain, n: int) -> Tensor:

@@ -166,6 +166,9 @@ class TemporalCoverage(_Windowed):
         wrong, apart = torch.stack([is_wrong.float(), gaps.clamp(min=0)]).flatten(2) @ wanted.flatten(1).float().T
         return (wrong + apart / (1 + apart)).nan_to_num_(torch.inf)
 
+    def describe(self, feature: int) -> str:
+        return "".join(chr(ord("a") + feature // power % self._symbols) for power in self._powers.tolist())
+
     def _levels(self, summary: Trace) -> Tensor:
         """Each segment's standardised mean; NaN if the input has no step in it."""
         values = (self._values(summary) - self._mean) / self._deviation

@@ -114,3 +114,9 @@ class Project:
 def _make_importable(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
+
+
+def from_here(name: str) -> str:
+    """A file, or `file.py:name`, on the command line starts from the working directory, as a shell completes it."""
+    file = name.rpartition(":")[0] if ".py:" in name else name
+    return str(Path(name).absolute()) if Path(file).exists() else name

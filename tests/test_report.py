@@ -109,7 +109,7 @@ def test_a_running_campaign_one_with_no_fault_and_one_too_large_to_show(toy, out
         pages.append(fuzzer.report(out) and (out / "report.html").read_text()) if not pages else None
 
     pages = []
-    add_code(toy, "def raising(x):\n    assert x.mean((1, 2, 3)).max() < 0.45, 'too <bright>'\n    return x")
+    add_code(toy, "def raising(x):\n    assert x.mean((1, 2, 3)).max() < 0.38, 'too <bright>'\n    return x")
     settings = {"preprocess": "model.py:raising", "train": None}
     status = fuzzer.run(toy, out, executions=1500, workers=0, on_progress=look, set=settings)
     assert "still running" in pages[0] and "No fault was found" in pages[0]

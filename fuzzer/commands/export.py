@@ -3,19 +3,17 @@
 import csv
 import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from fuzzer.commands.folders import is_occupied
+from fuzzer.commands.folders import appearing_whole, require_free
 from fuzzer.data.media import MEDIA
-from fuzzer.errors import CampaignError, UserError
+from fuzzer.data.sheet import as_text
+from fuzzer.errors import UserError
 from fuzzer.gate import marks, suite
 from fuzzer.store.campaign import Reader, read_campaign
 from fuzzer.store.records import Form, Manifest, Test, unpack
@@ -41,12 +39,11 @@ def export(campaign: str | Path, out: str | Path, *, queue: bool = False, addres
         raise UserError(
             f"Cannot write {path.suffix} files. Export to NAME.npz, or to a folder, which gets an index.csv."
         )
-    if is_occupied(path) or (is_archive and path.exists()):
-        raise UserError(f"{path} already exists. Remove it, or export to another name.")
+    require_free(path)
     if address is not None:
         from fuzzer.cluster.remote import head_node
 
-        with head_node(address) as head, _appearing_whole(path) as partial:
+        with head_node(address) as head, appearing_whole(path) as partial:
             there = partial.with_suffix(path.suffix if is_archive else "")
             exported = head.fetch(functools.partial(export, queue=queue), campaign, there).exported
             there.rename(partial)
@@ -57,7 +54,7 @@ def export(campaign: str | Path, out: str | Path, *, queue: bool = False, addres
                 }
                 (partial / suite.FILE).write_bytes(msgspec.json.format(msgspec.json.encode(setting)))
         return Export(str(path), exported)
-    with read_campaign(Path(campaign)) as reader, _appearing_whole(path) as partial:
+    with read_campaign(Path(campaign)) as reader, appearing_whole(path) as partial:
         tests = list(reader.tests("queue" if queue else "failures"))
         if not queue:
             tests.sort(key=lambda entry: (entry[1].origin, entry[1].outcome, entry[1].distance))
@@ -65,21 +62,6 @@ def export(campaign: str | Path, out: str | Path, *, queue: bool = False, addres
         if not is_archive and not queue:
             _write_for_replay(reader, tests, partial, Path(campaign), path)
     return Export(str(path), len(tests))
-
-
-@contextmanager
-def _appearing_whole(path: Path) -> Iterator[Path]:
-    try:
-        path.absolute().parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".export-", dir=path if path.is_dir() else path.absolute().parent) as scratch:
-            partial = Path(scratch) / "partial"
-            yield partial
-            # An empty folder that the user made stays the same folder: it may be a mount, or their shell's.
-            moves = {file: path / file.name for file in partial.iterdir()} if path.is_dir() else {partial: path}
-            for source, destination in moves.items():
-                source.rename(destination)
-    except OSError as error:
-        raise CampaignError(f"Cannot write {path}: {error.strerror}. Export somewhere else.") from error
 
 
 def _columns(manifest: Manifest, test: Test) -> dict[str, Any]:
@@ -120,7 +102,7 @@ def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
     ):
         header = [*inputs, "seed", "label", "predicted", *names]
         table = csv.writer(sheet)
-        table.writerow(map(_as_text, header))
+        table.writerow(map(as_text, header))
         for number, test in tests:
             row = _columns(manifest, test)
             stem = folder / f"seed{row['seed']:04}-{number:06}"
@@ -128,7 +110,7 @@ def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
             for name in names:
                 index = row[name.removesuffix("_name")]
                 row[name] = classes[index] if isinstance(index, int) else None
-            table.writerow(_as_text(row[name]) for name in header)
+            table.writerow(as_text(row[name]) for name in header)
             row |= {"id": number, "recipe": test.recipe, "distance": test.distance, "coverage_delta": test.delta}
             row["original_predicted"] = answers[test.origin]
             extras = {"original": manifest.seeds[test.origin].name, "error": test.error}
@@ -149,11 +131,3 @@ def _write_for_replay(reader: Reader, tests: _Tests, folder: Path, campaign: Pat
     (folder / suite.FILE).write_bytes(msgspec.json.format(msgspec.json.encode(setting)))
     if given := marks.read_marks(campaign):
         (folder / marks.FILE).write_bytes(marks.encode_marks(given))
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(value, str) and (
-        value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r")
-    )
-    return f"'{value}" if is_formula else value

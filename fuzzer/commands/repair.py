@@ -23,7 +23,7 @@ from fuzzer.errors import UserError
 from fuzzer.gate.suite import project_root
 from fuzzer.model.runner import Runner
 from fuzzer.model.target import Target
-from fuzzer.project import Project
+from fuzzer.project import Project, from_here
 from fuzzer.repairing.course import Course
 from fuzzer.repairing.examples import Example, digest, read_examples
 from fuzzer.repairing.hunt import Hunter
@@ -84,7 +84,7 @@ def repair(
         manifest, spent = reader.manifest(), reader.status().executions
     project = _for_auto(Project.stored(manifest, project_root(manifest, Path(campaign))))
     hooks = [
-        project.load(key, _from_here(hook)) if isinstance(hook, str) else hook
+        project.load(key, from_here(hook)) if isinstance(hook, str) else hook
         for key, hook in (("loss", loss), ("step", step))
     ]
     most = max(min(int(_MOST_WORK_FOR_PROOF / manifest.sizes.work), _MOST_FOR_PROOF), _FEWEST_FOR_PROOF)
@@ -92,7 +92,7 @@ def repair(
         subject = load_subject(project)
         clean, held_out = _split(subject, options.seed)
         if test is not None:
-            source = open_source(project, "test", _from_here(str(test)), subject.sources["seeds"].medium)
+            source = open_source(project, "test", from_here(str(test)), subject.sources["seeds"].medium)
             checked = read_examples(source, subject.runner)
             unseen = {digest(example.input) for example in checked}
             clean = [example for example in clean if digest(example.input) not in unseen]
@@ -163,8 +163,3 @@ def _split(subject: Subject, seed: int) -> tuple[list[Example], list[int]]:
     held = set(random.Random(seed).sample(distinct, -(-len(distinct) // 2)))
     clean = read_examples(subject.sources["seeds"], subject.runner, without=held)
     return clean, [position for position, item in enumerate(given) if digest(item) in held]
-
-
-def _from_here(name: str) -> str:
-    """A path on the command line starts from the working directory."""
-    return str(Path(name).absolute()) if Path(name.partition(".py:")[0] + ".py" * (".py:" in name)).exists() else name

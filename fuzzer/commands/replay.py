@@ -15,7 +15,7 @@ from fuzzer.gate.marks import Marks, read_marks
 from fuzzer.gate.rerun import Outcome, rerun
 from fuzzer.gate.suite import Case, Suite, open_suite, select
 from fuzzer.model.target import Target, choose_device
-from fuzzer.project import Project
+from fuzzer.project import Project, from_here
 from fuzzer.reporting.words import answer_in_words, recipe_in_words
 
 # XML has no way to write these, not even escaped.
@@ -80,13 +80,11 @@ def replay(
 
 
 def _model_settings(model: str | Path | None) -> dict[str, Any]:
-    """Its path starts from the working directory, as a shell completes it."""
     if model is None:
         return {}
-    file, _, name = str(model).rpartition(":")
     if str(model).endswith(".safetensors"):
         return {"weights": str(Path(model).absolute())}
-    return {"model": f"{Path(file).absolute()}:{name}" if Path(file).is_file() else str(model), "weights": None}
+    return {"model": from_here(str(model)), "weights": None}
 
 
 def _summed_up(name: str, tried: list[tuple[Case, Outcome]], marks: Marks, suite: Suite) -> ReplayedFault:

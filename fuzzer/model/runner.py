@@ -82,7 +82,11 @@ class Runner:
         self.target = target
         self.chunk = 1 if batching == "alone" else chunk
         self.example = example[:1]
-        self._batching = batching
+        self.batching = batching
+
+    def avoid_padding(self) -> None:
+        """For neurons, which are averaged inside the forward pass, where padding cannot be told from the rest."""
+        self.batching = "equal" if self.batching == "padded" else self.batching
 
     def run(self, batch: Batch, readings: Sequence[Reading], objective: Objective | None = None) -> Execution:
         def step(chunk: Batch, rows: Sequence[int]) -> Execution:
@@ -150,7 +154,7 @@ class Runner:
         # Longest first: similar lengths waste least on padding, and packing may insist on this order.
         order = sorted(range(len(batch)), key=lengths.__getitem__, reverse=True)
         groups: dict[Hashable, list[int]] = defaultdict(list)
-        for row in order if self._batching == "equal" else ():
+        for row in order if self.batching == "equal" else ():
             groups[self._size_key(batch, row, lengths[row])].append(row)
         most = _MOST_PADDED_ON_CPU if self.target.device.type == "cpu" else len(batch)
         for rows in groups.values() or [order]:

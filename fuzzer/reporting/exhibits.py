@@ -18,6 +18,7 @@ from fuzzer.data.media.image import to_picture
 from fuzzer.store.records import Form
 
 _LARGEST_SIDE, _FRAMES, _MOST_ROWS = 224, 4, 12
+_FAINTEST_SCALE = 24
 _CONTEXT, _SPECTROGRAM, _DECIBELS = 160, (256, 80), 70
 
 
@@ -65,9 +66,9 @@ def data_url(kind: str, data: bytes) -> str:
 
 
 def _difference(original: Any, mutant: Any) -> Any:
-    """Red where the mutant is brighter and blue where it is darker, at full strength for the largest change."""
+    """Red where the mutant is brighter and blue where it is darker. A faint change is made stronger."""
     change = (mutant.astype(np.float32) - original).mean(-3)
-    colours = colormaps["bwr"](0.5 + change / (2 * np.abs(change).max() or 1), bytes=True)
+    colours = colormaps["bwr"](0.5 + change / (2 * max(np.abs(change).max(), _FAINTEST_SCALE)), bytes=True)
     return np.moveaxis(colours[..., :3], -1, -3)
 
 

@@ -100,6 +100,6 @@ class SpreadProfiler:
 
     def _parcels(self) -> Iterator[_Parcel]:
         subject, train = self._subject, self._subject.sources.get("train")
-        how = (subject.runner.example.to("cpu"), subject.target.layer, subject.batching, subject.sizes)
+        how = (subject.runner.example.to("cpu"), subject.target.layer, subject.runner.batching, subject.sizes)
         for batches in in_groups(self._batches(), _BATCHES_IN_PARCEL):
             yield _Parcel([batch.to("cpu") for batch in batches], *how, train.name if train else None)

@@ -20,7 +20,7 @@ from fuzzer.engine.pace import Pace
 from fuzzer.errors import UserError
 from fuzzer.model.calling import Outputs
 from fuzzer.model.precision import full_precision
-from fuzzer.model.runner import Execution, Runner
+from fuzzer.model.runner import Execution, Reading, Runner
 from fuzzer.model.target import Target, choose_device
 from fuzzer.oracles import Oracle
 from fuzzer.project import Project
@@ -132,9 +132,9 @@ def load_subject(
             target.project = target.project.changed(mutation=mutator.for_fixed_size() | project.config.mutation)
             mutator = parts.build_mutator(target.project, given.items, target.device, context)
         batching = probe.choose_batching(target, typical, mutator)
-        # A neuron is averaged inside the forward pass, where padding cannot be told from the rest.
-        batching = "equal" if batching == "padded" and "neurons" in signals else batching
         runner = Runner(target, example, batching, Pace.of(sizes, target.device.type, project.config.batch_size).chunk)
+        if "neurons" in signals:
+            runner.avoid_padding()
         tried: Sequence[int] = range(0, len(given.items), max(math.ceil(len(given.items) * sizes.work / most_work), 1))
         tried = tried if len(tried) >= _FEWEST_TRIED else range(min(len(given.items), _FEWEST_TRIED))
         tried = tried if positions is None else positions
@@ -158,7 +158,7 @@ def load_subject(
         target,
         layers,
         sizes,
-        batching,
+        runner.batching,
         runner,
         mutator,
         oracle,
@@ -202,12 +202,14 @@ def mutation_context(project: Project, sources: dict[str, Source]) -> Context:
     return Context(config.sample_rate, seeds.form.features, project.path, read, sample)
 
 
-def run_items(runner: Runner, items: Items) -> Execution:
+def run_items(runner: Runner, items: Items, readings: Sequence[Reading] = ()) -> Execution:
     """The outputs for inputs of any sizes, in their order."""
     groups = batchable(items)
     device = runner.target.device
+    if len(groups) == 1:
+        return runner.run(Batch.of(items, device), readings)
     batches = (Batch.of([items[row] for row in rows], device) for rows in groups)
-    execution = Execution.concatenate([runner.run(batch, []) for batch in batches])
+    execution = Execution.concatenate([runner.run(batch, readings) for batch in batches])
     return execution[torch.tensor([row for rows in groups for row in rows], device=device).argsort()]
 
 
