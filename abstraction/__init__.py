@@ -8,7 +8,8 @@ from abstraction.errors import AbstractionError
 from abstraction.grid import Grid
 from abstraction.layers import Layer, choose_layer, find_layers
 from abstraction.profile import Abstraction
-from abstraction.similarity import stsim, ttsim
+from abstraction.similarity import paired_similarity, similarity_matrix, stsim, ttsim
+from abstraction.suites import distil, incidence
 from abstraction.trace import Trace
 from abstraction.tracer import Tracer
 
@@ -26,9 +27,13 @@ __all__ = [
     "bscov",
     "btcov",
     "choose_layer",
+    "distil",
     "find_layers",
+    "incidence",
     "measure_ranges",
+    "paired_similarity",
     "sbcov",
+    "similarity_matrix",
     "stsim",
     "ttsim",
     "wscov",

@@ -37,11 +37,11 @@ class Layer:
     """For the input that the layer was found with."""
     width: int
 
-    def read(self, value: Tensor | PackedSequence, batch_size: int) -> Trace:
+    def read(self, value: Tensor | PackedSequence, batch_size: int | None) -> Trace:
         return _as_trace(value, batch_size, self.batch_axis, self.channels_first)
 
 
-def _as_trace(value: Tensor | PackedSequence, batch_size: int, batch_axis: int, channels_first: bool) -> Trace:
+def _as_trace(value: Tensor | PackedSequence, batch_size: int | None, batch_axis: int, channels_first: bool) -> Trace:
     if isinstance(value, PackedSequence):
         states, lengths = pad_packed_sequence(value, batch_first=True)
         return Trace(states, lengths.to(states.device))
@@ -52,7 +52,7 @@ def _as_trace(value: Tensor | PackedSequence, batch_size: int, batch_axis: int, 
     if channels_first:
         value = value.movedim(1, -1)
     # Frames or sentences that the model folded into the batch become further steps.
-    return Trace(value.reshape(batch_size, -1, value.shape[-1]))
+    return Trace(value.reshape(batch_size or len(value), -1, value.shape[-1]))
 
 
 def find_layers(model: nn.Module, call: Callable[[int], object]) -> list[Layer]:

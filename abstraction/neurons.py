@@ -58,7 +58,7 @@ class Neurons:
         return layers
 
     @contextmanager
-    def watching(self, batch_size: int) -> Iterator[Callable[[], Trace]]:
+    def watching(self, batch_size: int | None) -> Iterator[Callable[[], Trace]]:
         """Yields a function that gives the signal, once the model has run."""
         layers, reduced = self.layers, defaultdict(list)
         layer, waiting = None, -1

@@ -92,18 +92,23 @@ class Abstraction:
 
     def to_bytes(self) -> bytes:
         """A safetensors file."""
+        return safetensors.torch.save({name: tensor.contiguous() for name, tensor in self.tensors().items()})
+
+    def tensors(self) -> dict[str, Tensor]:
         tensors = {name: getattr(self.chain, name) for name in _CHAIN_FIELDS} | {
             "components": self.components,
             "lower": self.grid.lower,
             "upper": self.grid.upper,
             "partitions": torch.tensor(self.grid.partitions),
         }
-        tensors |= {_RANGES + name: torch.stack(ranges) for name, ranges in self.ranges.items()}
-        return safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()})
+        return tensors | {_RANGES + name: torch.stack(ranges) for name, ranges in self.ranges.items()}
 
     @classmethod
     def from_bytes(cls, data: bytes, device: torch.device | str = "cpu") -> "Abstraction":
-        tensors = {name: tensor.to(device) for name, tensor in safetensors.torch.load(data).items()}
+        return cls.from_tensors({name: tensor.to(device) for name, tensor in safetensors.torch.load(data).items()})
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Abstraction":
         partitions = int(tensors["partitions"])
         return cls(
             tensors["components"],

@@ -3,15 +3,17 @@
 Cells that training never visited count too, and two empty sets score 1.
 """
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 
 from abstraction.suites import incidence
 from abstraction.trace import Trace
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 Measure = Literal["stsim", "ttsim"]
 MEASURES: tuple[Measure, ...] = ("stsim", "ttsim")
@@ -49,7 +51,7 @@ def _jaccard(shared: Any, total: Any) -> Tensor:
     return torch.from_numpy(np.divide(shared, total - shared, out=np.ones(shared.shape), where=total > 0))
 
 
-def _sets(first: Trace, second: Trace, measure: Measure) -> tuple[csr_array, csr_array]:
+def _sets(first: Trace, second: Trace, measure: Measure) -> "tuple[csr_array, csr_array]":
     """A row for each path, and a column for each cell or transition that any of them has."""
     paths = Trace.concatenate([first.to("cpu"), second.to("cpu")])
     numbers, mask = torch.zeros(paths.states.shape[:2], dtype=torch.int64), paths.mask

@@ -1,14 +1,19 @@
 """Test suites as tables of which input reaches which feature."""
 
 import heapq
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_array
 from torch import Tensor
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
-def incidence(features: Tensor, count: int) -> csr_array:
+
+def incidence(features: Tensor, count: int) -> "csr_array":
     """From a criterion's features `[B, K]`, out of `count`, to a table of zeros and ones `[B, count]`."""
+    from scipy.sparse import csr_array  # Here, so that a campaign does not wait for it.
+
     numbers = features.cpu().numpy()
     is_used = numbers >= 0
     starts = np.concatenate([[0], is_used.sum(1).cumsum()])
@@ -18,7 +23,7 @@ def incidence(features: Tensor, count: int) -> csr_array:
     return table
 
 
-def distil(table: csr_array) -> list[int]:
+def distil(table: "csr_array") -> list[int]:
     """Few rows that reach every column which any row does, and of which none can be spared. They come in order."""
 
     def columns(row: int) -> np.ndarray:

@@ -40,7 +40,13 @@ class Trace:
         """Every real step's vector, `[N, D]`, in no particular order."""
         if self.lengths is not None:
             return self.states[self.mask]
-        return (self.states.transpose(0, 1) if self._is_time_major else self.states).flatten(0, 1)
+        return (self.states.transpose(0, 1) if self.is_time_major else self.states).flatten(0, 1)
+
+    def unfolded(self, batch_size: int) -> "Trace":
+        """Frames or sentences that a model folded into its batch become further steps."""
+        if batch_size == len(self):
+            return self
+        return Trace(self.states.reshape(batch_size, -1, self.states.shape[2]))
 
     def to(self, device: torch.device | str) -> "Trace":
         return Trace(self.states.to(device), None if self.lengths is None else self.lengths.to(device))
@@ -65,14 +71,14 @@ class Trace:
     def project(self, directions: Tensor) -> "Trace":
         """Each vector's dot product with `directions` `[K, D]`."""
         # An RNN's output is time-major in memory whatever its shape says; follow it to avoid a copy.
-        states = self.states.transpose(0, 1) if self._is_time_major else self.states
+        states = self.states.transpose(0, 1) if self.is_time_major else self.states
         projected = directions @ states.flatten(0, 1).to(directions.dtype).T
         projected = projected.unflatten(1, states.shape[:2])
-        order = (2, 1, 0) if self._is_time_major else (1, 2, 0)
+        order = (2, 1, 0) if self.is_time_major else (1, 2, 0)
         return Trace(projected.permute(order), self.lengths)
 
     @property
-    def _is_time_major(self) -> bool:
+    def is_time_major(self) -> bool:
         return self.states.stride(1) > self.states.stride(0)
 
     @staticmethod

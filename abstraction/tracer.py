@@ -45,8 +45,13 @@ class Tracer:
         """With gradients on, torch takes its recurrent operators apart before they can be seen."""
         return self.layer.tap == "operator" or bool(_gates_among(names))
 
-    def trace(self, call: Callable[[], Any], batch_size: int, names: Collection[str] = ()) -> tuple[Any, Signals]:
-        """The result of `call`, which runs the model in any way, and the signals."""
+    def trace(
+        self, call: Callable[[], Any], batch_size: int | None, names: Collection[str] = ()
+    ) -> tuple[Any, Signals]:
+        """The result of `call`, which runs the model in any way, and the signals.
+
+        Without `batch_size`, what the model has folded into its batch stays there.
+        """
         states: list[Trace] = []
         calls: list[Sighting] = []
 
@@ -79,20 +84,17 @@ class Tracer:
         signals = {"h": _end_to_end(states)} | ({"neurons": read_neurons()} if "neurons" in names else {})
         return output, signals | self._gates(calls, gates, batch_size) if gates else signals
 
-    def _gates(self, calls: list[Sighting], names: list[str], batch_size: int) -> Signals:
+    def _gates(self, calls: list[Sighting], names: list[str], batch_size: int | None) -> Signals:
         if not calls:
             raise no_such_signal(names[0])
         parts = [read_gates(call.type_name, call.arguments, call.value, names) for call in calls]
-        return {name: _end_to_end([_unfolded(part[name], batch_size) for part in parts]) for name in names}
+        return {
+            name: _end_to_end([part[name].unfolded(batch_size or len(part[name])) for part in parts]) for name in names
+        }
 
 
 def _gates_among(names: Collection[str]) -> list[str]:
     return [name for name in names if name not in ("h", "neurons")]
-
-
-def _unfolded(trace: Trace, batch_size: int) -> Trace:
-    """Frames or sentences that the model folded into the batch become further steps."""
-    return Trace(trace.states.reshape(batch_size, -1, trace.states.shape[2]), trace.lengths)
 
 
 def _end_to_end(parts: list[Trace]) -> Trace:

@@ -7,9 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fuzzer.commands.chain import chain
     from fuzzer.commands.check import check
     from fuzzer.commands.compare import compare
+    from fuzzer.commands.coverage import coverage
     from fuzzer.commands.demo import demo
+    from fuzzer.commands.detect import detect_fit, detect_score
     from fuzzer.commands.export import export
     from fuzzer.commands.init import init
     from fuzzer.commands.mark import mark
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from fuzzer.commands.replay import replay
     from fuzzer.commands.report import report
     from fuzzer.commands.run import resume, run, shrink
+    from fuzzer.commands.similarity import similarity
     from fuzzer.commands.status import history, status
     from fuzzer.errors import CampaignError, UserError
     from fuzzer.model.calling import Padded
@@ -27,6 +31,11 @@ _HOMES = {
     "Padded": "model.calling",
     "Status": "store.records",
     "UserError": "errors",
+    "chain": "commands.chain",
+    "coverage": "commands.coverage",
+    "similarity": "commands.similarity",
+    "detect_fit": "commands.detect",
+    "detect_score": "commands.detect",
     "check": "commands.check",
     "compare": "commands.compare",
     "demo": "commands.demo",
@@ -48,9 +57,13 @@ __all__ = [
     "Padded",
     "Status",
     "UserError",
+    "chain",
     "check",
     "compare",
+    "coverage",
     "demo",
+    "detect_fit",
+    "detect_score",
     "export",
     "history",
     "init",
@@ -61,6 +74,7 @@ __all__ = [
     "resume",
     "run",
     "shrink",
+    "similarity",
     "status",
 ]
 

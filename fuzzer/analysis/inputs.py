@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from fuzzer.config import Config
@@ -40,6 +41,22 @@ class _Shelved(Source):
                 yield Block(items, [seeds[test.origin].label for _, test in tests], [f"test {n}" for n, _ in tests])
 
 
+class Subset(Source):
+    """The inputs at some positions, in the whole's order."""
+
+    def __init__(self, whole: Source, rows: Sequence[int]) -> None:
+        super().__init__(whole.name, whole.medium)
+        self.form, self.rows, self._whole = whole.form, rows, whole
+
+    def blocks(self, size: int, config: Config) -> Iterator[Block]:
+        start, wanted = 0, frozenset(self.rows)
+        for items, labels, names in self._whole.blocks(size, config):
+            if rows := [row for row in range(len(labels)) if start + row in wanted]:
+                chosen = items[rows] if isinstance(items, np.ndarray) else [items[row] for row in rows]
+                yield Block(chosen, [labels[row] for row in rows], [names[row] for row in rows])
+            start += len(labels)
+
+
 def open_inputs(project: Project, name: str | Path, medium: Medium, shelf: Shelf = "queue") -> Source:
     """Whatever `seeds` could name, from the working directory; an exported folder; or a campaign's `shelf`."""
     path = Path(name)
@@ -53,12 +70,12 @@ def open_inputs(project: Project, name: str | Path, medium: Medium, shelf: Shelf
 
 
 def run_source(
-    runner: Runner, sizes: Sizes, source: Source, readings: Sequence[Reading]
+    runner: Runner, sizes: Sizes, source: Source, readings: Sequence[Reading], most: int = 2**20
 ) -> Iterator[tuple[Block, Execution]]:
     """Block by block. An input that the model refuses is an error, for leaving it out would shift all the others."""
     config, start = runner.target.project.config, 0
     size = max(Pace.of(sizes, runner.target.device.type, config.batch_size).batch, 32)
-    for block in source.blocks(size, config):
+    for block in source.blocks(min(size, most), config):
         with torch.inference_mode(), full_precision():
             execution = run_items(runner, block.items, readings)
         for row, error in execution.errors.items():

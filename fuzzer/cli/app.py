@@ -47,3 +47,7 @@ def parse_settings(
         if not equals:
             raise UserError(f"'{option} {setting}' must be a key and a YAML value, as in {option} {example}.")
     return parsed
+
+
+def parse_names(names: str | None) -> list[str] | None:
+    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]

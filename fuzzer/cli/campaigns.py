@@ -22,6 +22,7 @@ from fuzzer.cli.app import (
     Until,
     Workers,
     app,
+    parse_names,
     parse_settings,
 )
 from fuzzer.cli.terminal import execute
@@ -159,7 +160,7 @@ def resume(
 @app.command()
 def shrink(
     campaign: Campaign,
-    executions: Annotated[int | None, Option(metavar="N", help="In all; by default 500 for each fault.")] = None,
+    executions: Annotated[int | None, Option(metavar="N", help="In all; by default 2,000 for each fault.")] = None,
     workers: Annotated[int, Option(metavar="N", help="0 runs without Ray.")] = 0,
     as_json: Json = False,
 ) -> None:
@@ -213,7 +214,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Run strategies side by side, at an equal budget."""
-    names = [name.strip() for name in strategies.split(",") if name.strip()]
+    names = parse_names(strategies) or []
     options: Any = {"executions": executions, "time": time, "repeats": repeats, "workers": workers, "out": out}
 
     def show(console: Console, result: Any) -> None:

@@ -119,7 +119,7 @@ def repair(
         for title, cell in rows.items():
             table.add_row(title, *map(cell.format, proofs.values()))
         console.print(table, soft_wrap=False)
-        console.print(f"{result.rounds:,} rounds and {result.steps:,} steps, on {result.mutants:,} failures.")
+        console.print(f"{result.rounds:,} rounds and {result.steps:,} steps, on {result.mutants:,} mutants.")
         console.print(f"To try it: {shlex.join(['tracefuzz', 'replay', str(campaign), '--model', result.path])}")
 
     execute(

@@ -2,11 +2,15 @@
 
 import faulthandler
 import signal
+from importlib import import_module
 from types import FrameType
 
-from fuzzer.cli import campaigns, findings  # noqa: F401 (importing them adds their commands)
 from fuzzer.cli.app import app
 from fuzzer.cli.terminal import Terminated
+
+# Each adds its commands, and --help lists them in this order.
+for subject in ("campaigns", "findings", "analysis"):
+    import_module(f"fuzzer.cli.{subject}")
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

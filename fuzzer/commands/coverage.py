@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from abstraction.suites import distil as distil_rows
 from fuzzer.analysis.bench import Bench, subject_for_analysis
+from fuzzer.analysis.inputs import Subset
 from fuzzer.commands.folders import appearing_whole, require_free, write_whole
 from fuzzer.commands.run import as_user_errors
 from fuzzer.config import Config, suggestion
 from fuzzer.data.sheet import as_text
-from fuzzer.data.source import Block, Source
+from fuzzer.data.source import Source
 from fuzzer.errors import UserError
 from fuzzer.store.records import AbstractionSize
 
@@ -85,7 +86,7 @@ def coverage(
         if uncovered is not None:
             write_whole(Path(uncovered), _uncovered_table(bench, {name: reached[name] for name in chosen}))
         if distil is not None:
-            kept = _Subset(source, distil_rows(bench.table(source, chosen)))
+            kept = Subset(source, distil_rows(bench.table(source, chosen)))
             if not kept.rows:
                 raise UserError(f"These inputs reach nothing of {', '.join(chosen)}, so there is nothing to keep.")
             count, reached = bench.reached(kept)
@@ -132,20 +133,7 @@ def _uncovered_table(bench: Bench, reached: dict[str, Any]) -> bytes:
     return text.getvalue().encode()
 
 
-class _Subset(Source):
-    def __init__(self, whole: Source, rows: list[int]) -> None:
-        super().__init__(whole.name, whole.medium)
-        self.form, self.rows, self._whole = whole.form, rows, whole
-
-    def blocks(self, size: int, config: Config) -> Iterator[Block]:
-        start, wanted = 0, frozenset(self.rows)
-        for block in self._whole.blocks(size, config):
-            if rows := [row for row in range(len(block.labels)) if start + row in wanted]:
-                yield Block(*([field[row] for row in rows] for field in block))  # type: ignore[arg-type]
-            start += len(block.labels)
-
-
-def _write_suite(suite: _Subset, config: Config, path: Path) -> None:
+def _write_suite(suite: Subset, config: Config, path: Path) -> None:
     """In a form that `seeds` can name. `position` is each input's in the whole suite."""
     block, medium = suite.read_all(config), suite.medium
     form = replace(suite.form, sample_rate=config.sample_rate)

@@ -136,7 +136,7 @@ def repair(
         after,
         baseline,
         prover.executions,
-        f"{len(checked):,} {'held-out seeds' if test is None else f'inputs of {test}'}",
+        f"{len(checked):,} {'held-out seeds' if test is None else f'inputs of {Path(test).name}'}",
         len(course.rounds),
         sum(len(each.progress) for each in course.rounds),
         sum(each.found for each in course.rounds),

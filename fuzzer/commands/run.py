@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("tracefuzz")
 _DEFAULT_BUDGET = Budget(seconds=60.0)
-_FOR_SHRINKING = 500
+_FOR_SHRINKING = 2000
 
 
 def run(
@@ -130,7 +130,7 @@ def resume(
 def shrink(
     campaign: str | Path, *, executions: int | None = None, workers: int = 0, on_progress: OnProgress | None = None
 ) -> Status:
-    """Shrinks every fault's smallest failure further, with `executions` in all: by default, 500 for each fault."""
+    """Shrinks every fault's smallest failure further, with `executions` in all: by default, 2,000 for each fault."""
     folder, limits = Path(campaign), validate(Limits, _given(executions=executions, workers=workers), "the options")
     allowance = limits.executions or _FOR_SHRINKING * status(folder).faults
     if allowance:

@@ -19,7 +19,7 @@ _VARIANTS = 8
 _PART_COST, _CHOSEN_COST = 0.01, 1e3
 # A failure this close to the boundary, as a share of its original's margin, might not repeat on another machine.
 _LEAST_DEPTH = 2e-3
-_KEPT_FOR_THE_END = 0.25
+_KEPT_FOR_THE_END = 0.15
 
 
 class Shrinker:

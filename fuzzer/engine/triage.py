@@ -13,12 +13,12 @@ from fuzzer.engine.ledger import Ledger, Notice
 from fuzzer.engine.messages import Finding, Result
 from fuzzer.model.runner import Execution
 from fuzzer.oracles import Verdict
-from fuzzer.store.records import CRASHED, HUNG, Manifest, Test
+from fuzzer.store.records import CRASHED, HUNG, Lead, Manifest, Test
 from mutators import Batch, Recipes
 from mutators.recipes import rows_where
 
 
-def recipes_of(tests: Sequence[Test | Notice], device: torch.device) -> Recipes:
+def recipes_of(tests: Sequence[Test | Notice | Lead], device: torch.device) -> Recipes:
     parameters = np.frombuffer(b"".join(test.parameters for test in tests), "<f4").reshape(len(tests), -1)
     return Recipes(
         torch.tensor([test.origin for test in tests], device=device), torch.tensor(parameters, device=device)

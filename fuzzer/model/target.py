@@ -1,8 +1,6 @@
 """The user's model with its own pre- and postprocessing, as one function of a batch."""
 
 import copy
-import hashlib
-import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -14,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from abstraction import Layer, Trace, Tracer, choose_layer, find_layers
+from abstraction.fingerprint import fingerprint, innermost, parameter_names
 from abstraction.neurons import Neurons
 from abstraction.tracer import Signals
 from fuzzer.errors import UserError
@@ -51,24 +50,15 @@ class Target:
         )
         floats = (weight.dtype for weight in self.model.parameters() if weight.is_floating_point())
         self._dtype = next(floats, torch.float32)
-        self._parameters = _parameter_names(_innermost(self.model))
-        self._takes_lengths = "lengths" in (
-            _parameter_names(self._preprocess) if self._preprocess else self._parameters
-        )
-        self._decodes_lengths = self._postprocess is not None and "lengths" in _parameter_names(self._postprocess)
+        self._parameters = parameter_names(innermost(self.model))
+        self._takes_lengths = "lengths" in (parameter_names(self._preprocess) if self._preprocess else self._parameters)
+        self._decodes_lengths = self._postprocess is not None and "lengths" in parameter_names(self._postprocess)
         self._lengths_device = device
         self._is_running = self._is_rough = False
         self._steps_by_length: dict[int, int] = {}
 
     def fingerprint(self) -> str:
-        """Of the weights, whatever device and wrapper they are in."""
-        digest = hashlib.sha256()
-        for name, value in (pair for m in self.members for pair in _innermost(m).state_dict().items()):
-            if isinstance(value, Tensor):
-                dense = (value.dequantize() if value.is_quantized else value.to_dense()).cpu().contiguous()
-                digest.update(f"{name} {value.dtype} {tuple(value.shape)}".encode())
-                digest.update(dense.reshape(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return fingerprint(*self.members)
 
     def attach(self, example: Batch, layer: str | None) -> list[Layer]:
         """Finds the traceable layers by running the first input of `example`, and traces the chosen one."""
@@ -255,18 +245,3 @@ def _load_model(project: Project, key: str, reference: str) -> nn.Module:
             if isinstance(part, nn.DataParallel):
                 part.device_ids = []  # Each worker has one device; with none listed, it calls its module as is.
         return model.eval()
-
-
-def _innermost(model: nn.Module) -> nn.Module:
-    if isinstance(model, nn.DataParallel):
-        return _innermost(model.module)
-    inner = getattr(model, "_orig_mod", None)
-    return _innermost(inner) if isinstance(inner, nn.Module) else model
-
-
-def _parameter_names(function: Callable[..., Any]) -> list[str]:
-    if isinstance(function, nn.Module):
-        function = function.forward
-    if isinstance(function, torch.ScriptMethod):
-        return [argument.name for argument in function.schema.arguments[1:]]
-    return [] if inspect.isbuiltin(function) else list(inspect.signature(function).parameters)

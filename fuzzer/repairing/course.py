@@ -62,7 +62,9 @@ class Course:
                 length = min(2 * length, _STEPS_PER_ROUND)
             if time.monotonic() - started > noted + _SECONDS_BETWEEN_NOTES:
                 noted = time.monotonic() - started
-                _log.info(f"{min(progress(), 1):.0%}: round {len(self.rounds)} found {latest.found:,} failures.")
+                _log.info(
+                    f"{min(progress(), 1):.0%}: round {len(self.rounds)} found {latest.found:,} mutants to learn from."
+                )
 
     def once(self, executions: int) -> None:
         """Test4Deep's retraining: one search, whose failures join the training set for five epochs."""

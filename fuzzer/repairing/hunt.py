@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fuzzer import parts
+from fuzzer.engine.triage import recipes_of
 from fuzzer.model.gradients import Objective
 from fuzzer.model.runner import Execution, Runner
 from fuzzer.repairing.examples import Example
@@ -20,7 +21,7 @@ from mutators.recipes import rows_where
 
 _BATCH = 2048
 # A few of each fault, so that no easy one fills the lesson.
-_MOST_PER_FAULT = 2
+_MOST_PER_FAULT, _NEAR_MISSES = 4, 6
 
 
 class Hunter:
@@ -29,7 +30,7 @@ class Hunter:
 
     @torch.inference_mode()
     def failures(self, originals: Sequence[Example], executions: int) -> list[Example]:
-        """Failing mutants, with their originals' labels."""
+        """Mutants that fail or nearly do, with their originals' labels."""
         target = self._runner.target
         items, labels = [example.input for example in originals], [example.label for example in originals]
         outputs, mutator = run_items(self._runner, items).outputs, self._build_mutator(items)
@@ -62,6 +63,10 @@ class Hunter:
         search, queue = AutoSearch(arena), mutator.unchanged(torch.arange(len(items), device=target.device))
         while left > 0:
             search.step(queue, evaluate, min(left, _BATCH, max(executions // 32, 32)))
+        # As the model improves, failures grow scarce; the mutants that came nearest then teach as much.
+        leads = sorted(search.new_leads(), key=lambda lead: lead.margin)
+        nearest = list({(lead.origin, lead.parameters): lead for lead in leads}.values())[: _NEAR_MISSES * len(items)]
+        found += [recipes_of(nearest, target.device)] if nearest else []
         return _examples(mutator, Recipes.concatenate(found), labels)
 
     @torch.inference_mode()

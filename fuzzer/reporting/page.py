@@ -28,9 +28,7 @@ class Page(NamedTuple):
 
 
 def render(folder: Path) -> Page:
-    templates = Environment(
-        loader=PackageLoader(__package__, "templates"), autoescape=True, undefined=StrictUndefined
-    )
+    templates = Environment(loader=PackageLoader(__package__, "templates"), autoescape=True, undefined=StrictUndefined)
     templates.filters["n"] = "{:,}".format
     with read_campaign(folder) as reader:
         digest = Digest(reader)
