@@ -20,7 +20,7 @@ from mutators import attacks
 
 ROOT = Path(__file__).parents[1]
 MODELS = {"LSTM": (lstm, ROOT / "examples/mnist.yaml"), "GRU": (gru, ROOT / "benchmarks/mnist_gru.yaml")}
-EPS = 0.1
+SPOKEN, EPS = ROOT / "examples/spoken_digits.yaml", 0.1
 
 
 def auroc(benign, adversarial) -> str:
@@ -119,7 +119,7 @@ def on_spoken_digits(folder: Path) -> None:
     model, recordings = spoken_digits.load().eval(), spoken_digits.seeds()
     x = pad_sequence([wave for wave, _ in recordings], batch_first=True)
     lengths, y = torch.tensor([len(wave) for wave, _ in recordings]), torch.tensor([label for _, label in recordings])
-    guard = Guard(model, fuzzer.detect_fit(ROOT / "examples/spoken_digits.yaml", folder / "spoken").path)
+    guard = Guard(model, fuzzer.detect_fit(SPOKEN, folder / "spoken").path)
     detectors = {"default": lambda pair: guard(*pair)[1].tolist(), "softmax": lambda pair: softmax_doubt(model, *pair)}
     given, eps = (lambda waves: model(waves, lengths), x, y), 0.002
     made = {
@@ -132,4 +132,10 @@ def on_spoken_digits(folder: Path) -> None:
         waves = rounded(waves, 32768)
         fooled = (model(waves, lengths).argmax(1) != y) & (model(x, lengths).argmax(1) == y)
         row(title, detectors, (x, lengths), (waves[fooled], lengths[fooled]), guard.threshold)
-    print(f"False alarms on {len(x)} test clips: {(guard(x, lengths)[1] > guard.threshold).float().mean():.2%}")
+    alarms = []
+    for half in (0, 1):  # The seeds may set the threshold, so each half is judged with the other as seeds.
+        np.savez(folder / "half.npz", x=x[half::2], lengths=lengths[half::2], y=y[half::2])
+        settings = {"seeds": folder / "half.npz"}
+        other = Guard(model, fuzzer.detect_fit(SPOKEN, folder / f"half{half}", set=settings).path)
+        alarms += (other(x, lengths)[1] > other.threshold)[1 - half :: 2].tolist()
+    print(f"False alarms on {len(alarms)} unseen test clips: {np.mean(alarms):.2%}")

@@ -11,11 +11,11 @@ from torch.nn.functional import embedding_bag, pad
 from abstraction.pca import StreamingPCA
 from abstraction.trace import Trace
 
-_COMPONENTS = 24
-# Traces of one length are compared step by step. Otherwise steps do not line up, and only rough phases do.
-_MOST_STEPS, _PHASES = 32, 6
-# A class's own covariance counts for half when it has this many inputs; the rest is the one that all share.
-_INPUTS_FOR_COVARIANCE = 2 * _COMPONENTS
+# Phases and components. Traces of one length are compared step by step. Otherwise only rough phases line up;
+# each then pools many steps, and can bear more components.
+_ALIGNED, _UNALIGNED = (32, 16), (4, 48)
+# A class's own covariance counts for half when it has this many inputs a component.
+_INPUTS_FOR_COVARIANCE = 2
 _RIDGE = 1e-4
 # A margin counts against an input once it is narrower than that of all but this share of benign ones.
 _NARROW = 0.01
@@ -48,8 +48,8 @@ class StepGaussians:
             pca.add(trace.vectors())
             lengths.update(trace.steps.tolist())
             classes = 1 if logits is None else logits.shape[1]
-        components = pca.components(_COMPONENTS)
-        phases = min(min(lengths), _MOST_STEPS) if len(lengths) == 1 else min(max(lengths), _PHASES)
+        phases, count = _ALIGNED if len(lengths) == 1 else _UNALIGNED
+        components, phases = pca.components(count), min(phases, max(lengths))
         size = len(components) + 1
         moments = components.new_zeros(classes, phases, size, size, dtype=torch.float64)
         inputs = moments.new_zeros(classes)
@@ -139,7 +139,7 @@ def _whitening(moments: Tensor, inputs: Tensor) -> Tensor:
     # Inputs that are alone in their class say nothing of the spread within one.
     freedom = counts * (1 - 1 / inputs.clamp(min=1))
     within = ((covariances * counts).sum(0) + overall) / (freedom.sum(0) + 1)
-    own = inputs / (inputs + _INPUTS_FOR_COVARIANCE)
+    own = inputs / (inputs + _INPUTS_FOR_COVARIANCE * covariances.shape[-1])
     # A mean that is little known widens the spread around it, and a class never seen gets the overall Gaussian.
     covariances = torch.lerp(within.expand_as(covariances), covariances, own) * (1 + 1 / inputs.clamp(min=1))
     covariances = torch.where(inputs >= 1, covariances, overall)

@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 import msgspec
 import torch
+from scipy.stats import binom
 
 from abstraction import Trace
 from abstraction.detection import Detector, References, StepGaussians
@@ -36,6 +37,7 @@ from mutators import Batch
 _log = logging.getLogger("tracefuzz")
 _HELD_OUT, _MOST_HELD_OUT = 0.2, 0.5
 _MOST_FOR_CLASSIFIER = 9000
+_UNLIKELY = 0.01
 
 
 class Fitted(msgspec.Struct):
@@ -117,6 +119,13 @@ def detect_fit(
                 threshold_for(torch.zeros(held), false_alarms)  # Its refusal should come before the long part.
             scorer, scores = StepGaussians.fit(lambda: _seen(watcher, fitting)).calibrated(_seen(watcher, held_out))
             threshold, held = threshold_for(scores, false_alarms), len(scores)
+            if calibrate is None and "train" in subject.sources:
+                unseen = torch.cat([scorer.score(seen) for seen in _seen(watcher, subject.sources["seeds"])])
+                if _are_too_many(int((unseen > threshold).sum()), len(unseen), false_alarms):
+                    _log.warning(
+                        "The model treats 'train' differently from the seeds, so the threshold is set on those."
+                    )
+                    threshold, held = threshold_for(unseen, max(false_alarms, 1 / (len(unseen) + 1))), len(unseen)
         else:
             assert adversarial is not None
             attacked = open_inputs(project, adversarial, benign.medium, "failures")
@@ -191,6 +200,11 @@ def _require_options(method: str, false_alarms: float, adversarial: object, spea
         raise UserError(
             f"{method} learns from attacked inputs. Give --adversarial some, or a campaign that has failures."
         )
+
+
+def _are_too_many(flagged: int, inputs: int, false_alarms: float) -> bool:
+    """A model that has overfitted gives its training data unusually typical traces, held out from the fit or not."""
+    return bool(binom.sf(flagged - 1, inputs, false_alarms) < _UNLIKELY)
 
 
 def _answers(subject: Subject) -> Answers:

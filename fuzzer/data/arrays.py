@@ -79,4 +79,4 @@ class ArraySource(Source):
             yield Block(items, labels, [None] * len(x))
 
     def labels(self, config: Config) -> list[Any]:
-        return self._extras["y"].tolist() if "y" in self._extras else []
+        return self._extras["y"].tolist() if "y" in self._extras else [None] * self._count
