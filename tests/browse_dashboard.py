@@ -16,9 +16,10 @@ with sync_playwright() as playwright:
     page.keyboard.press("Enter")
     page.get_by_text("worker 0").first.wait_for()
     print(page.inner_text("body"))
+    page.screenshot(path=Path(picture).with_stem("actors"))
     page.locator("tr", has_text="ALIVE").filter(has_text=re.compile(r"tracefuzz .* head")).get_by_role(
         "link"
     ).first.click()
-    page.get_by_text(" executions, ").first.wait_for()
+    page.get_by_text(re.compile(r"executions,\s")).first.wait_for()
     print(page.inner_text("body"))
-    page.screenshot(path=picture, full_page=True)
+    page.screenshot(path=picture)

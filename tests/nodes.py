@@ -31,7 +31,7 @@ class Cluster:
         local = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
         # A lost node is noticed in about 4 seconds rather than 18, and figures go out every second.
         quick = {"RAY_health_check_period_ms": "1000", "RAY_health_check_failure_threshold": "3"}
-        quick |= {"RAY_metrics_report_interval_ms": "1000"}
+        quick |= {"RAY_metrics_report_interval_ms": "1000", "GRPC_ENABLE_FORK_SUPPORT": "0"}
         self.env = os.environ | local | quick | {"HOME": str(folder / "home"), "RAY_TMPDIR": str(folder)}
         self._processes = [subprocess.Popen([*namespace_prefix(), "sh", "-c", "echo; exec sleep 9999"], stdout=-1)]
         self._processes[0].stdout.readline()

@@ -111,7 +111,8 @@ def wait_for(folder, condition, process, seconds=120):
         except fuzzer.UserError:
             pass
         time.sleep(0.03)
-    pytest.fail(f"the campaign never got there; its exit status is {process.poll()}")
+    process.kill()
+    pytest.fail(f"the campaign never got there; its exit status is {process.wait()}: {process.communicate()}")
 
 
 def contents(folder):

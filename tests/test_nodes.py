@@ -100,13 +100,13 @@ def test_a_mutant_that_brings_a_worker_down_is_a_finding(cluster, toy, out, digi
     add_code(
         toy,
         f"""
-import ctypes, sys, time
+import ctypes, time
 import numpy as np
 FRAGILE = torch.tensor(np.load(Path(__file__).with_name("seeds.npz"))["x"][7]) / 255
 sound = Reader.forward
 def forward(self, images):
     changes = (images[:, 0] - FRAGILE).flatten(1)
-    if "launch" not in sys.argv[0] and ((changes.amax(1) - 0.06).abs() < 0.01).logical_and(changes.amin(1) >= 0).any():
+    if ((changes.amax(1) - 0.06).abs() < 0.01).logical_and(changes.amin(1) >= 0).any():
         {action}
     return sound(self, images)
 Reader.forward = forward
@@ -123,6 +123,8 @@ Reader.forward = forward
     assert (test.origin, test.outcome) == (7, outcome) and 12 < change.max() < 18
     assert "model.py" in test.error and "in forward" in test.error
     assert_consistent(out)
+    (replayed,) = fuzzer.replay(out, only=[str(number)]).faults
+    assert replayed.state == "remains" and "process was lost" in replayed.detail
 
 
 def test_a_model_that_crashes_on_everything_ends_with_its_traceback(cluster, toy, out):
@@ -144,7 +146,7 @@ def test_all_of_it_from_a_laptop_while_it_is_watched(cluster, toy, tmp_path):
 
     assert_prometheus_answers_grafana(cluster, tmp_path)
     shown = cluster.call(sys.executable, ROOT / "tests/browse_dashboard.py", DASHBOARD, tmp_path / "dashboard.png")
-    assert " head" in shown.stdout and " worker 0" in shown.stdout and " executions, " in shown.stdout, shown.stderr
+    assert " head" in shown.stdout and " worker 0" in shown.stdout and "a second, btcov" in shown.stdout, shown.stderr
 
     assert cluster.call(RAY, "job", "stop", job.rstrip(","), "--address", DASHBOARD).returncode == 0
     before = fuzzer.status(cluster.campaigns / "night")
@@ -152,6 +154,8 @@ def test_all_of_it_from_a_laptop_while_it_is_watched(cluster, toy, tmp_path):
     assert resumed["executions"] == before.executions + 1234 and resumed["state"] == "finished"
     assert cluster.json("export", "night", toy.with_name("found.npz"), *there)["exported"] == resumed["stored"]
     assert len(np.load(toy.with_name("found.npz"))["x"]) == resumed["stored"]
+    assert cluster.json("report", "night", *there, cwd=tmp_path)["faults"] == resumed["faults"]
+    assert "originals broke" in (tmp_path / "report.html").read_text()
     refused = cluster.call(*TRACEFUZZ, "run", toy, "--out", "night", *there)
     assert refused.returncode == 2 and "already holds a campaign" in refused.stderr
     assert len(list((cluster.campaigns / ".projects").iterdir())) == 2  # The export changed the folder.

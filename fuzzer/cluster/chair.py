@@ -1,6 +1,7 @@
 """The head as an actor, and the driver's way to it. A head that is lost is rebuilt from the store."""
 
 import logging
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -30,7 +31,8 @@ class Head(LocalHead):
     def publish(self) -> Status:
         status = self.report()
         self._gauges.set(status)
-        print(headline(status), flush=True)
+        # The dashboard opens an actor's page on this stream.
+        print(headline(status), file=sys.stderr, flush=True)
         return status
 
 
@@ -47,10 +49,9 @@ class Session:
     def briefing(self) -> Any:
         return self.actor.briefing.remote()
 
-    def ask(self, method: str, *args: Any, name: str | None = None) -> Any:
-        call = getattr(self.actor, method)
+    def ask(self, method: str, *args: Any) -> Any:
         try:
-            return transfer.get((call.options(name=name) if name else call).remote(*args))
+            return transfer.get(getattr(self.actor, method).remote(*args))
         except RayActorError as error:
             # A worker's death that reaches the head in an argument comes back as both kinds of error.
             if isinstance(error, RayTaskError) or error.actor_id not in (None, self.actor._actor_id.hex()):

@@ -20,7 +20,6 @@ from ray.exceptions import RayError
 from fuzzer.cluster import transfer
 from fuzzer.cluster.chair import Chair, HeadLost
 from fuzzer.cluster.hands import Agency
-from fuzzer.cluster.metrics import headline
 from fuzzer.cluster.placement import Needs, Placement, Resources, Supply
 from fuzzer.cluster.post import Post
 from fuzzer.cluster.session import ray_session
@@ -98,8 +97,7 @@ class Crew:
                 if latest is not None and time.monotonic() > next_round:
                     next_round = time.monotonic() + _ROUND
                     with suppress(HeadLost):
-                        # Of all that a plain dashboard shows, only a task's name can carry figures.
-                        reports.put(chair.session().ask("publish", name=headline(latest)))
+                        reports.put(chair.session().ask("publish"))
                     self._recruit()
                 self._warn_of_waiting()
             with suppress(HeadLost):

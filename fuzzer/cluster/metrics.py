@@ -1,5 +1,7 @@
 """A campaign's figures for Ray's dashboard and for Prometheus, which sees them as `ray_tracefuzz_NAME`."""
 
+import time
+
 from ray.util.metrics import Gauge
 
 from fuzzer.store.records import Status
@@ -38,4 +40,6 @@ class Gauges:
 
 def headline(status: Status) -> str:
     coverage = ", ".join(f"{name} {status.coverage[name]:.1%}" for name in status.guide)
-    return f"{status.executions:,} executions, {status.current_rate:,.0f}/s, {coverage}, {status.faults:,} faults"
+    rate, working = f"{status.current_rate:,.0f} a second", sum(worker.rate > 0 for worker in status.workers)
+    figures = f"{status.executions:,} executions, {rate}, {coverage}, {status.faults:,} faults"
+    return f"{time.strftime('%X')}  {figures}, workers: {working}"

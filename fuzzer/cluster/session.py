@@ -46,10 +46,15 @@ def ray_session(address: str | None, cpus: int = 1, gpus: int = 0) -> Iterator[s
         yield f"http://{url}" if url else None
 
 
-def _join(address: str) -> None:
+def _join(address: str, tries: int = 3) -> None:
     try:
         ray.init(address, **_QUIET)
     except Exception as error:
+        # Now and then, the process that a head node starts for each ray:// client dies as it is forked.
+        if isinstance(error, ConnectionAbortedError) and tries > 1:
+            logging.getLogger("tracefuzz").warning("The cluster did not let this client in. Trying again...")
+            ray.shutdown()
+            return _join(address, tries - 1)
         raise UserError(
             f"Cannot join the Ray cluster at {address}: {explain(error)}. "
             "On one of its nodes use 'auto', and from elsewhere 'ray://HOST:10001' with the cluster's token in "

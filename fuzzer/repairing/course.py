@@ -15,10 +15,10 @@ from fuzzer.store.records import Sizes
 _log = logging.getLogger("tracefuzz")
 
 _BATCH, _HEAVY_BATCH, _HEAVY_WORK = 128, 16, 1e8
-_CLEAN_SHARE, _FRESH_SHARE = 0.3, 0.3
+_CLEAN_SHARE, _FRESH_SHARE = 0.15, 0.3
 _STEPS_PER_ROUND, _FEWEST_STEPS_PER_ROUND, _FEWEST_ROUNDS = 200, 4, 8
-# A training example costs about three executions, so searching takes about as long as training.
-_EXECUTIONS_PER_EXAMPLE, _EXECUTIONS_PER_ORIGINAL = 2, 100
+# A training example costs about three executions, so searching takes a little longer than training.
+_EXECUTIONS_PER_EXAMPLE, _EXECUTIONS_PER_ORIGINAL = 4, 200
 _MOST_BYTES_OF_FAILURES = 2**30
 _EPOCHS = 5
 _SECONDS_BETWEEN_NOTES = 15

@@ -20,8 +20,8 @@ _RUNNING_STATISTICS = nn.modules.batchnorm._NormBase
 
 
 def usual_rate(model: nn.Module) -> float:
-    """Smaller for a larger model: about 0.002 for a small RNN, and 0.00007 for a BERT."""
-    return min(0.6 / math.sqrt(sum(weight.numel() for weight in model.parameters()) or 1), 0.003)
+    """Smaller for a larger model: about 0.004 for a small RNN, and 0.0001 for a BERT."""
+    return min(1 / math.sqrt(sum(weight.numel() for weight in model.parameters()) or 1), 0.004)
 
 
 class Trainer:
