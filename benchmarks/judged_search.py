@@ -28,12 +28,18 @@ def main(config: Path, executions: int = 88_000, repeats: int = 5) -> None:
     print(f"The judge gets {agreement(model, test['x'], test['y']):.2%} of the test images right.")
     strategies = ["auto", "deepstellar", "random"]
     with TemporaryDirectory() as folder:
-        print(compared(fuzzer.compare(config, strategies, executions=executions, repeats=repeats, out=folder)))
+        print(
+            compared(
+                fuzzer.compare(
+                    config, strategies, executions=executions, repeats=repeats, out=folder, set={"shrink": 0.1}
+                )
+            )
+        )
         for name in strategies:
             campaigns = [campaign_folder(Path(folder), name, seed) for seed in range(repeats)]
             exports = [np.load(fuzzer.export(campaign, campaign / "failures.npz").path) for campaign in campaigns]
             shares = [agreement(model, failures["x"], failures["label"]) for failures in exports]
-            print(f"{name}: the judge sees the original's digit in {np.mean(shares):.1%} of the stored failures.")
+            print(f"{name}: the judge sees the original's digit in {np.mean(shares):.2%} of the stored failures.")
 
 
 if __name__ == "__main__":

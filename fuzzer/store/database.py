@@ -1,6 +1,8 @@
 """Tables of bytes in one LMDB file."""
 
 import os
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +15,11 @@ import lmdb
 from fuzzer.errors import CampaignError, UserError
 
 _FIRST_MAP_SIZE = 2**26
+_READ_ALL = """
+import lmdb, os, sys
+with lmdb.open(sys.argv[1], subdir=False, readonly=True, lock=os.access(sys.argv[1] + "-lock", os.W_OK)).begin() as all:
+    sum(len(value) for _, value in all.cursor())
+"""
 
 
 class Change(NamedTuple):
@@ -68,6 +75,9 @@ class _Environment:
                     map_size=_FIRST_MAP_SIZE,
                     mode=0o666,
                 )
+                if _is_truncated(self.lmdb, self.path):
+                    self._close()
+                    raise lmdb.InvalidError("its end is missing")
                 self.is_writable = writable
                 if writable:
                     self.lmdb.reader_check()  # A killed reader would keep old pages from being reused.
@@ -83,6 +93,17 @@ class _Environment:
         if self.lmdb is not None:
             self.lmdb.close()
         self.lmdb = None
+
+
+def _is_truncated(environment: lmdb.Environment, path: Path) -> bool:
+    """Reading a page past a mapped file's end kills the process, so where that might happen, another one tries first.
+
+    A whole file may be short too, if its last pages were freed before they were ever written.
+    """
+    pages = environment.info()["last_pgno"] + 1
+    if path.stat().st_size >= pages * environment.stat()["psize"]:
+        return False
+    return subprocess.run([sys.executable, "-P", "-c", _READ_ALL, path], capture_output=True).returncode != 0
 
 
 class Database:

@@ -1,0 +1,77 @@
+"""What users have stored still opens, and what is damaged or foreign gets a message."""
+
+import shutil
+from contextlib import closing, suppress
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import fuzzer
+from fuzzer.config import Config, read_config
+from fuzzer.store.database import Change, Database
+from tests.support import ROOT, assert_consistent, cli, contents
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=6) | st.dates(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=6) | st.integers(), inner, max_size=3),
+    max_leaves=6,
+)
+WITH_FIXTURES = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A project with a campaign and a detector in format 1. Its digits are from UCI's optdigits (CC BY 4.0)."""
+    return shutil.copytree(ROOT / "tests/stored/format1", tmp_path / "project")
+
+
+def test_a_campaign_in_format_1(stored):
+    campaign = stored / "campaign"
+    before, status = contents(campaign), fuzzer.status(campaign)
+    assert (status.executions, status.faults, status.stored, status.queue) == (300, 12, 31, 24)
+    assert fuzzer.report(campaign).shown == 12
+    assert fuzzer.replay(fuzzer.export(campaign, stored / "faults").path).failing == 31
+    assert fuzzer.resume(campaign, executions=200).executions == 500 and contents(campaign)[:24] == before[:24]
+    assert fuzzer.shrink(campaign).shrunk
+    assert_consistent(campaign)
+
+
+def test_a_detector_in_format_1(stored):
+    scores = fuzzer.detect_score(stored / "detector", stored / "seeds.npz").scores
+    assert scores == pytest.approx([2.3348, 3.4891, 3.2564, 4.2544], abs=2e-3)
+
+
+@pytest.mark.parametrize("size", [100, 4096, 9000, 70_000])
+def test_a_truncated_store(stored, size):
+    with (stored / "campaign/campaign.lmdb").open("r+b") as file:
+        file.truncate(size)
+    # In a process of its own: reading past the end of a mapped file would kill this one.
+    done = cli("export", stored / "campaign", stored / "faults")
+    assert done.returncode == 2 and "Restore it from a copy" in done.stderr
+
+
+@WITH_FIXTURES
+@given(st.data())
+def test_a_damaged_record_gives_a_message_or_is_read(stored, tmp_path_factory, data):
+    campaign = shutil.copytree(stored / "campaign", tmp_path_factory.mktemp("damaged") / "campaign")
+    table = data.draw(st.sampled_from([b"m", b"q", b"f", b"i", b"h"]))
+    with closing(Database(campaign / "campaign.lmdb", writable=True)) as database:
+        with database.read() as snapshot:
+            key, value = data.draw(st.sampled_from(list(snapshot.items(table))[:5]))
+        at = data.draw(st.integers(0, min(len(value), 400) - 1))
+        damaged = value[:at] + data.draw(st.binary(min_size=1, max_size=2)) + value[at + 1 :]
+        database.write([Change(table, key, data.draw(st.sampled_from([damaged, value[:at], None])))])
+    for read in (fuzzer.status, fuzzer.history, lambda folder: fuzzer.export(folder, folder / "faults")):
+        with suppress(fuzzer.UserError):
+            assert read(campaign)
+
+
+@WITH_FIXTURES
+@given(st.dictionaries(st.sampled_from([*Config.model_fields, "other", 3]), VALUES, max_size=3), st.binary(max_size=3))
+def test_any_configuration_is_read_or_gets_a_message(tmp_path, keys, tail):
+    required = {"model": "model.py:load", "kind": "image", "seeds": "seeds.npz"}
+    (tmp_path / "campaign.yaml").write_bytes(yaml.safe_dump(required | keys, sort_keys=False).encode() + tail)
+    with suppress(fuzzer.UserError):
+        assert read_config(tmp_path / "campaign.yaml", {})[0].model is not None
