@@ -36,7 +36,8 @@ available_node_types:
 # tracefuzz itself. A campaign sends its own project's files.
 file_mounts:
   ~/tracefuzz: .
-rsync_exclude: ["**/.git", "**/.venv"]
+rsync_exclude: ["**/.*"]
+rsync_filter: [.gitignore]
 
 # Replaces Ray's own set-up, which installs a nightly build.
 setup_commands:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import torch
@@ -43,42 +42,36 @@ class _Direction:
 
 
 def _lstm(direction: _Direction, names: Collection[str]) -> list[Tensor]:
-    previous = direction.previous()
-
-    @cache
-    def signal(name: str) -> Tensor:
-        if name != "c":
-            from_input, from_state = direction.parts("ifgo".index(name), 4, previous)
-            return from_input.add_(from_state).tanh_() if name == "g" else from_input.add_(from_state).sigmoid_()
-        kept, cells = signal("f"), signal("i") * signal("g")
+    previous, signals = direction.previous(), {}
+    for number, name in enumerate("ifgo"):
+        if name in names or ("c" in names and name != "o"):
+            from_input, from_state = direction.parts(number, 4, previous)
+            signals[name] = (
+                from_input.add_(from_state).tanh_() if name == "g" else from_input.add_(from_state).sigmoid_()
+            )
+    if "c" in names:
+        kept, cells = signals["f"], signals["i"] * signals["g"]
         if direction.mask is not None:
             is_padding = ~direction.mask[..., None]
             kept, cells = kept.masked_fill(is_padding, 1), cells.masked_fill_(is_padding, 0)
         cell, steps = direction.first[1], range(cells.shape[1])
         for step in reversed(steps) if direction.is_reversed else steps:
             cell = cells[:, step].addcmul_(kept[:, step], cell)
-        return cells
-
-    return list(map(signal, names))
+        signals["c"] = cells
+    return [signals[name] for name in names]
 
 
 def _gru(direction: _Direction, names: Collection[str]) -> list[Tensor]:
     """h = z * h + (1 - z) * n, as an LSTM's c = f * c + i * g. So those names serve for a GRU too."""
-    previous = direction.previous()
-
-    @cache
-    def signal(name: str) -> Tensor:
-        if name == "c":
-            return direction.states
-        if name == "i":
-            return 1 - signal("z")
-        number = {"r": 0, "z": 1, "f": 1}.get(name, 2)
-        from_input, from_state = direction.parts(number, 3, previous)
-        if number == 2:
-            return from_input.addcmul_(signal("r"), from_state).tanh_()
-        return from_input.add_(from_state).sigmoid_()
-
-    return list(map(signal, names))
+    previous, signals, wanted = direction.previous(), {"c": direction.states}, set(names)
+    if wanted & set("zfi"):
+        signals["z"] = signals["f"] = torch.add(*direction.parts(1, 3, previous)).sigmoid_()
+        signals["i"] = 1 - signals["z"]
+    if wanted & set("rng"):
+        signals["r"] = torch.add(*direction.parts(0, 3, previous)).sigmoid_()
+        from_input, from_state = direction.parts(2, 3, previous)
+        signals["n"] = signals["g"] = from_input.addcmul_(signals["r"], from_state).tanh_()
+    return [signals[name] for name in names]
 
 
 def read_gates(

@@ -28,8 +28,13 @@ def _to_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def criterion_name(name: Any) -> str:
+    """Case matters only in `file.py:name`."""
+    return name if ":" in str(name) else str(name).lower()
+
+
 Duration = Annotated[float, BeforeValidator(_to_seconds), Field(gt=0)]
-CriterionName = Annotated[str, BeforeValidator(lambda name: name if ":" in str(name) else str(name).lower())]
+CriterionName = Annotated[str, BeforeValidator(criterion_name)]
 _Share = Annotated[float, Field(gt=0, le=1)]
 
 
@@ -74,6 +79,8 @@ class Limits(Section):
     workers: Annotated[int, Field(ge=0)] | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     gpus_per_worker: _Share | None = None
+    timeout: Duration | None = None
+    batch_size: PositiveInt | None = None
 
     def own_device(self, is_driver_only: bool) -> str:
         """A cluster's head node may have no GPU, although its workers must."""
@@ -109,13 +116,12 @@ class Config(Limits):
     grid: GridOptions = GridOptions()
     mutation: dict[str, Any] = {}
     oracle: str | None = None
+    probabilities: bool | None = None
     tolerance: Annotated[float, Field(ge=0)] | None = None
     keep: PositiveInt | Literal["all"] = 3
     shrink: Annotated[float, Field(ge=0)] = 0.1
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     scouting: bool = True
-    batch_size: PositiveInt | None = None
-    timeout: Duration | None = None
     ship: Ship = Ship()
 
 

@@ -14,6 +14,10 @@ class CampaignError(Exception):
     """The machine or a process failed. What was committed is safe. Exit status 3."""
 
 
+class StoreError(CampaignError):
+    """A commit failed, so the head knows more than the store, and must not go on."""
+
+
 def explain(error: BaseException) -> str:
     """An exception on one line, with the last place that it passed in the user's own code."""
     text = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}".rstrip(":. ")

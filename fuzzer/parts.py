@@ -13,7 +13,7 @@ from abstraction.criteria import DEEPSTELLAR
 from fuzzer.config import validate
 from fuzzer.errors import UserError, explain, needing_extra
 from fuzzer.model.calling import Outputs
-from fuzzer.oracles import ORACLES, DisagreementOracle, Oracle
+from fuzzer.oracles import ORACLES, ClassOracle, DisagreementOracle, Oracle
 from fuzzer.project import Project
 from fuzzer.search import STRATEGIES, Search, SearchOptions, Strategy
 from fuzzer.store.records import Answer
@@ -63,6 +63,8 @@ def build_oracle(project: Project, labels: Sequence[Answer], outputs: Outputs, d
         if config.oracle != "classes" or isinstance(outputs, list):
             raise UserError("'peers' are compared by their class scores, and this model gives none. Remove the key.")
         return DisagreementOracle(labels, outputs, config.tolerance, device, 1 + len(config.peers))
+    if config.oracle == "classes" and not isinstance(outputs, list):
+        return ClassOracle(labels, outputs, config.tolerance, device, config.probabilities)
     chosen = _subclass("oracle", project.choose("oracle", config.oracle, ORACLES), Oracle)
     return chosen(labels, outputs, config.tolerance, device)
 

@@ -37,7 +37,8 @@ class Project:
 
     def as_stored(self, manifest: Manifest) -> "Project":
         """In the same place, with the settings that the campaign has resolved."""
-        return replace(self, config=Project.stored(manifest, self.root).config)
+        stored = Project.stored(manifest, self.root).config
+        return replace(self, config=stored.model_copy(update={"batch_size": self.config.batch_size}))
 
     def changed(self, **settings: Any) -> "Project":
         return replace(self, config=self.config.model_copy(update=settings))

@@ -5,7 +5,7 @@ import os
 import shutil
 import tarfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,52 +23,70 @@ def campaigns_home() -> Path:
     return Path(os.environ.get("TRACEFUZZ_HOME", "~/tracefuzz-campaigns")).expanduser()
 
 
-@dataclass(frozen=True)
-class Shipment:
-    project: Project
-    with_data: bool
-    """Whether folders of seeds and training data go too. Workers do not read them."""
+def hosted_folder(campaign: str | Path) -> Path:
+    return campaigns_home() / Path(campaign).expanduser()
 
-    @property
-    def base(self) -> Path:
+
+class Shipment:
+    def __init__(self, project: Project, with_data: bool) -> None:
+        """`with_data` sends the seeds and the training data too, even from outside the project's folder."""
+        self.project, self._with_data = project, with_data
+        self.base = project.mirror or Path("/")
         """What a copy's top folder stands for."""
-        return self.project.mirror or Path("/")
+        self._scratch: TemporaryDirectory[str] | None = None
 
     @cached_property
     def files(self) -> list[Path]:
-        project, config = self.project, self.project.config
+        found: set[Path] = set()
+        size = 0
+        with _reading_files():
+            for file in (file for file in self._wanted() if file not in found and file.is_relative_to(self.base)):
+                found.add(file)
+                size += file.stat().st_size
+                if len(found) > _MOST_FILES or size > _MOST_BYTES:
+                    raise UserError(
+                        f"The project in {self.project.root} has over {_MOST_FILES:,} files or {_MOST_BYTES >> 30} "
+                        "GiB, which is too much to send. Name what it can do without, as in 'ship: {exclude: [data]}'."
+                    )
+        return sorted(found)
+
+    def _wanted(self) -> Iterator[Path]:
+        project, config, root = self.project, self.project.config, _normal(self.project.root)
+        data = {_normal(project.path(name)) for name in (config.seeds, config.train) if name}
         named = {_normal(project.path(name)) for name in _named_files(config.model_dump()) if "\0" not in name}
-        named = {path for path in named if os.path.isfile(path) and path.is_relative_to(self.base)}  # noqa: PTH113
-        data = [_normal(project.path(name)) for name in (config.seeds, config.train) if name]
-        folders = [_normal(project.root), *(path.parent for path in named if path.suffix == ".py")]
+        named = {path for path in named - data if os.path.isfile(path)}  # noqa: PTH113 (a text may be too long for a name)
         for name in config.ship.include:
             if not project.path(name).exists():
                 raise UserError(f"'ship.include' names {project.path(name)}, which does not exist.")
         extras = [*config.ship.include, *(config.mutation.get(key) for key in ("synonyms", "noise_clips"))]
-        folders += [_normal(project.path(name)) for name in extras if name]
+        places = [root, *named, *(_normal(project.path(name)) for name in extras if name)]
         unwanted = {_normal(project.path(name)) for name in config.ship.exclude}
-        if self.with_data:
-            folders += [*data, *_listed_files(project)]
+        if self._with_data:
+            places += [*data, *_listed_files(project)]
         else:
-            named, unwanted = named - set(data), unwanted | {path for path in data if path.is_dir()} - {folders[0]}
-        found, size = dict.fromkeys(named - unwanted), 0
-        for file in (file for folder in dict.fromkeys(folders) for file in _walk(folder, unwanted)):
-            found[file], size = None, size + file.stat().st_size * (file not in found)
-            if len(found) > _MOST_FILES or size > _MOST_BYTES:
-                raise UserError(
-                    f"The project in {project.root} has over {_MOST_FILES:,} files or {_MOST_BYTES >> 30} GiB, which "
-                    "is too much to send to the cluster. Name what it can do without, as in 'ship: {exclude: [data]}'."
-                )
-        return sorted(file for file in found if file.is_relative_to(self.base))
+            # A file of data stays in, because loading a model may read it, as for a vocabulary.
+            unwanted |= {path for path in data if path.is_dir()} - {root}
+        for place in places:
+            yield from _walk(place, unwanted)
+        # Code from outside the project's folder brings what it may import, and none of the other files around it.
+        for folder in {path.parent for path in named if path.suffix == ".py" and not path.is_relative_to(root)}:
+            packages = (mark.parent for mark in folder.glob("*/__init__.py"))
+            beside = (file for place in (*folder.glob("*.py"), *packages) for file in _walk(place, unwanted))
+            yield from (file for file in beside if file.suffix == ".py")
 
     @cached_property
     def name(self) -> str:
         """It changes with any file, so a node that has this name has these files."""
-        facts = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in self.files]
+        with _reading_files():
+            facts = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in self.files]
         return hashlib.sha256(repr((facts, self.project.root)).encode()).hexdigest()[:16]
 
-    def pack(self, archive: Path) -> None:
-        with tarfile.open(archive, "w", dereference=True) as tar:
+    @cached_property
+    def archive(self) -> Path:
+        """Packed once, so that every node gets the same files however late it joins."""
+        self._scratch = TemporaryDirectory(prefix="tracefuzz-")
+        archive = Path(self._scratch.name) / "files.tar"
+        with _reading_files(), tarfile.open(archive, "w", dereference=True) as tar:
             for file in self.files:
                 tar.add(file, str(file.relative_to(self.base)))
             for folder in (self.project.root, self.project.workdir):
@@ -78,6 +96,11 @@ class Shipment:
             home = (self.base / HOME_LINK).readlink() if self.project.mirror else Path.home().relative_to("/")
             link.type, link.linkname = tarfile.SYMTYPE, str(home)
             tar.addfile(link)
+        return archive
+
+    def close(self) -> None:
+        if self._scratch is not None:
+            self._scratch.cleanup()
 
     def project_in(self, copy: Path) -> Project:
         places = (_normal(folder) for folder in (self.project.root, self.project.workdir))
@@ -86,11 +109,8 @@ class Shipment:
 
     def kept_here(self) -> Project:
         """The project in a lasting copy on this machine."""
-        if not find_copy(self.name):
-            with TemporaryDirectory() as scratch:
-                self.pack(Path(scratch) / "files.tar")
-                unpack(Path(scratch) / "files.tar", self.name)
-        return self.project_in(_place_of(self.name))
+        with closing(self):
+            return self.project_in(find_copy(self.name) or unpack(self.archive, self.name))
 
 
 def find_copy(name: str) -> Path | None:
@@ -109,6 +129,14 @@ def unpack(archive: Path, name: str) -> Path:
             if not copy.is_dir():
                 raise
     return copy
+
+
+@contextmanager
+def _reading_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot pack the project's files: {error}. Name that under 'ship.exclude'.") from error
 
 
 def _place_of(name: str) -> Path:

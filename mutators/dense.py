@@ -145,6 +145,9 @@ class GradientMutator(DenseMutator, Steerable):
     def reach(self) -> float:
         return (self.options.radius if self.options.norm == "linf" else None) or _UNBOUNDED_NOISE
 
+    def sizes(self, origins: Tensor) -> Tensor:
+        return self._sizes[origins]
+
     def confine(self, origins: Tensor, changes: Tensor) -> Tensor:
         levels, radius = self._clipped(origins, changes * self._scale), self.options.radius
         if radius is not None and self.options.norm == "linf":

@@ -216,6 +216,10 @@ class Steerable(Mutator):
     units: Tensor | float = 1.0
     """How much the model's input moves for a change of 1."""
 
+    def sizes(self, origins: Tensor) -> Tensor:
+        """How many of a change's values each original has; the rest are padding."""
+        return torch.full_like(origins, self.width)
+
     @property
     @abstractmethod
     def reach(self) -> float:

@@ -13,7 +13,7 @@ from PIL import Image
 
 import fuzzer
 from abstraction import CRITERIA, Trace, distil, incidence, paired_similarity, similarity_matrix
-from tests.support import cli, cli_json, run
+from tests.support import ROOT, cli, cli_json, run
 
 ROWS = st.lists(st.lists(st.integers(-1, 11), min_size=4, max_size=4), min_size=1, max_size=12)
 CELL = st.tuples(st.sampled_from([-(2**40), 0, 1, 2**40]), st.integers(0, 1))
@@ -104,3 +104,11 @@ def test_similarity_of_files_and_of_sets(toy, tmp_path, digits):
     assert matrix[0, 1] == pytest.approx(pair["stsim"]) and pair["stsim"] < 1 and (tmp_path / "paths.png").exists()
     assert fuzzer.similarity(toy, seeds, seeds, paired=True).ttsim == 1
     assert cli("similarity", toy, seeds, tmp_path / "0.png", "--paired").returncode == 2
+
+
+def test_distilled_text_stays_as_it_was(shared, tmp_path):
+    config, texts = ROOT / "examples/sentiment.yaml", ["- a fine film", "=so dull", "@all see it", "+1 from me"]
+    (tmp_path / "texts.txt").write_text("\n".join(texts))
+    result = fuzzer.coverage(config, tmp_path / "texts.txt", criteria=[], distil=tmp_path / "small")
+    assert fuzzer.coverage(config, tmp_path / "small", criteria=[]).coverage == result.distilled.coverage
+    assert "'=so dull" in (tmp_path / "small/index.csv").read_text()

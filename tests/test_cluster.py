@@ -101,6 +101,7 @@ print(json.dumps(seen | left | {"executions": status.executions}))
         ({"workers": 5}, [{"CPU": 2}], {}, (5, 0.3333, 0)),
         ({"workers": 3}, [{"CPU": 16, "GPU": 2}], {}, (3, 0.5, 0.5)),
         ({"gpus_per_worker": 0.3}, [{"CPU": 8}, {"CPU": 1, "GPU": 2}], {}, (6, 0.15, 0.3)),
+        ({"workers": 16}, [{"CPU": 0}], {"most_cpus": 32, "is_shared": True}, (16, 1, 0)),
         ({}, [{"CPU": 8}], {"most_gpus": 4}, (1, 1, 1)),
         ({"workers": 4}, [{"CPU": 8, "GPU": 1}], {"most_gpus": 4}, (4, 1, 1)),
     ],
@@ -145,10 +146,27 @@ def test_what_is_sent_of_a_project(toy, tmp_path, monkeypatch):
     for name in (".env", ".git/config", "venv/pyvenv.cfg", "big/data", "photos/a.png", "lib/helper.py", "../far/w.pt"):
         (toy.parent / name).parent.mkdir(exist_ok=True)
         (toy.parent / name).write_text(name)
+    for name in ("outside.py", "its_helper.py", "private.txt"):
+        (tmp_path / name).touch()
     (toy.parent / "loop").symlink_to(".")
-    settings = {"train": "photos", "seeds": "~/project/seeds.npz", "ship": {"exclude": "big", "include": "../far"}}
+    settings = {
+        "reset": "../outside.py:reset",
+        "train": "photos",
+        "seeds": "~/project/seeds.npz",
+        "ship": {"exclude": "big", "include": "../far"},
+    }
     project = Project(*read_config(toy, settings))
-    always = {"campaign.yaml", "model.py", "weights.pt", "seeds.npz", "train.npz", "helper.py", "w.pt"}
+    always = {
+        "campaign.yaml",
+        "model.py",
+        "weights.pt",
+        "seeds.npz",
+        "train.npz",
+        "helper.py",
+        "w.pt",
+        "outside.py",
+        "its_helper.py",
+    }
     assert {file.name for file in Shipment(project, with_data=False).files} == always
     copy = Shipment(project, with_data=True).kept_here()
     assert {file.name for file in copy.mirror.rglob("*") if file.is_file()} == always | {"a.png"}

@@ -4,6 +4,7 @@ import json
 import shutil
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from safetensors.torch import save_file
 
@@ -104,3 +105,27 @@ def test_a_run_fails_on_a_threshold_of_unmarked_faults(toy, out):
     assert done.returncode == 1 and f"{faults} faults are more than" in done.stderr
     fuzzer.mark(out, "accepted", [fuzzer.replay(out).faults[0].name])
     assert cli("resume", out, "--max-faults", faults - 1).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "broken", "is_marked"),
+    [
+        ({}, "0 * scores", False),
+        ({}, "scores * torch.nan", True),
+        ({"oracle": "numbers", "tolerance": 2, "seeds": "unlabelled.npy"}, "0 * scores + 1000", False),
+    ],
+)
+def test_a_useless_model_passes_nothing(toy, out, settings, broken, is_marked):
+    np.save(toy.with_name("unlabelled.npy"), np.load(toy.with_name("seeds.npz"))["x"])
+    add_code(toy, f"broken = lambda scores: {broken}")
+    status = run(toy, out, 500, **settings)
+    fuzzer.mark(out, "accepted", [fault.name for fault in fuzzer.replay(out).faults if is_marked])
+    assert fuzzer.replay(out, set={"postprocess": "model.py:broken"}).failing == status.stored > 0
+
+
+def test_a_copied_project_replays_its_own_model(toy, tmp_path):
+    run(toy, toy.parent / "campaign", 300)
+    copy = shutil.copytree(toy.parent, tmp_path / "copy")
+    add_code(copy / "campaign.yaml", "raise RuntimeError('the copy')")
+    with pytest.raises(fuzzer.UserError, match="the copy"):
+        fuzzer.replay(copy / "campaign")

@@ -127,6 +127,22 @@ Reader.forward = forward
     assert replayed.state == "remains" and "process was lost" in replayed.detail
 
 
+def test_a_worker_that_is_given_up_leaves_its_jobs_to_the_others(cluster, toy, out):
+    add_code(
+        toy,
+        """
+from fuzzer.search.random import RandomSearch
+class Stalling(RandomSearch):
+    def step(self, queue, evaluate, size):
+        if self.arena.share != (1, 2):
+            super().step(queue, evaluate, size)
+""",
+    )
+    options = ["--executions", 30_000, "--strategy", "model.py:Stalling", "--address", ADDRESS, "--json"]
+    done = cluster.call(*TRACEFUZZ, "run", toy, "--out", out, *options)
+    assert json.loads(done.stdout)["executions"] == 30_000 and "Worker 1 is given up" in done.stderr
+
+
 def test_a_model_that_crashes_on_everything_ends_with_its_traceback(cluster, toy, out):
     add_code(toy, "import os, sys\nif 'launch' not in sys.argv[0]:\n    Reader.forward = lambda *_: os.abort()")
     done = cluster.call(*TRACEFUZZ, "run", toy, "--out", out, "--workers", 1, "--address", ADDRESS)

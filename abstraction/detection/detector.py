@@ -15,6 +15,7 @@ from abstraction.detection.references import References
 from abstraction.errors import AbstractionError
 from abstraction.fingerprint import fingerprint
 from abstraction.layers import Layer
+from abstraction.scores import as_logits
 
 FORMAT_VERSION = 1
 Method = Literal["gaussian", "stsim", "ttsim"]
@@ -78,16 +79,11 @@ class Detector:
             )
 
     def logits(self, scores: Tensor | list[str]) -> Tensor | None:
-        return as_logits(scores, self.facts.answers)
+        return logits_of(scores, self.facts.answers)
 
 
-def as_logits(scores: Tensor | list[str], answers: Answers) -> Tensor | None:
-    """`[B, classes]`. A single score is that of class 1 against class 0."""
-    if answers == "other" or isinstance(scores, list):
-        return None
-    if scores.shape[1] == 1:
-        scores = torch.cat([1 - scores if answers == "probabilities" else torch.zeros_like(scores), scores], 1)
-    return scores.clamp(min=1e-38).log() if answers == "probabilities" else scores
+def logits_of(scores: Tensor | list[str], answers: Answers) -> Tensor | None:
+    return None if answers == "other" or isinstance(scores, list) else as_logits(scores, answers == "probabilities")
 
 
 def threshold_for(benign_scores: Tensor, false_alarms: float) -> float:
@@ -96,6 +92,7 @@ def threshold_for(benign_scores: Tensor, false_alarms: float) -> float:
     if rank > len(benign_scores):
         raise AbstractionError(
             f"A false-alarm rate of {false_alarms:g} takes at least {math.ceil(1 / false_alarms) - 1:,} held-out "
-            f"inputs to calibrate, and there are {len(benign_scores):,}. Give more data, or allow more false alarms."
+            f"inputs to calibrate, and there are {len(benign_scores):,}. "
+            "Give more with --calibrate, or allow more false alarms."
         )
     return float(benign_scores.kthvalue(rank).values)

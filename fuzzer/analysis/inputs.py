@@ -62,8 +62,6 @@ def open_inputs(project: Project, name: str | Path, medium: Medium, shelf: Shelf
     path = Path(name)
     if has_store(path):
         return _Shelved(path, shelf, medium)
-    if (path / "index.jsonl").is_file() and medium.column != "path":
-        name = path / "index.csv"
     if not Path(name).exists() and ":" not in str(name):
         raise UserError(f"{name} does not exist. Give a file, a folder or a campaign.")
     return open_source(project, "inputs", from_here(str(name)), medium)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from abstraction import Trace
-from abstraction.detection.detector import Answers, as_logits
+from abstraction.detection.detector import Answers, logits_of
 from abstraction.detection.gaussians import Seen
 from abstraction.detection.references import References
 from fuzzer.analysis.inputs import run_source
@@ -34,7 +34,7 @@ class Watcher:
         """Each block with its traces and its outputs."""
         most = max(_MOST_BYTES_OF_TRACES // self._sizes.trace_bytes, 1)
         for block, execution in run_source(self._runner, self._sizes, source, [Reading()], most):
-            yield block, Seen(execution.summaries[0], as_logits(execution.outputs, self._answers)), execution.outputs
+            yield block, Seen(execution.summaries[0], logits_of(execution.outputs, self._answers)), execution.outputs
 
     def similarities(self, references: References, source: Source) -> Tensor:
         seen = self.watch(source)

@@ -103,7 +103,7 @@ def similarity(
 def fit(
     config: ConfigFile,
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the detector.")],
-    false_alarms: Annotated[float, Option(metavar="SHARE", help="Of benign inputs, to be flagged.")] = 0.01,
+    false_alarms: Annotated[float | None, Option(metavar="SHARE", help="Of benign inputs; by default 0.01.")] = None,
     calibrate: Annotated[
         str | None, Option(metavar="INPUTS", help="Benign ones that the model was not trained on.")
     ] = None,

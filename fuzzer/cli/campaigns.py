@@ -135,6 +135,8 @@ def resume(
     workers: Workers = None,
     device: Annotated[str | None, Option(metavar="NAME", help="auto, cpu or cuda.")] = None,
     gpus_per_worker: Annotated[float | None, Option(metavar="SHARE", help="Such as 0.25.")] = None,
+    timeout: Annotated[str | None, Option(metavar="5m", help="For a job, before its worker counts as hung.")] = None,
+    batch_size: Annotated[int | None, Option(metavar="N", help="Inputs in one forward pass.")] = None,
     address: Address = None,
     detach: Detach = False,
     max_faults: MaxFaults = None,
@@ -147,6 +149,8 @@ def resume(
         "workers": workers,
         "device": device,
         "gpus_per_worker": gpus_per_worker,
+        "timeout": timeout,
+        "batch_size": batch_size,
     }
     _fuzz(
         campaign,

@@ -45,10 +45,11 @@ class Worker:
     def compute(self, function: Callable[[Target], Any]) -> Any:
         return function(self._target)
 
-    def brief(self, briefing: Briefing, patience: float) -> WorkerStatus:
+    def brief(self, briefing: Briefing, is_replacement: bool, patience: float) -> WorkerStatus:
         with self._watched(patience):
             self._target.project = self._target.project.as_stored(briefing.manifest)
             self._worker = LocalWorker(briefing, self._target, black_box=self._box)
+        self._worker.is_wary = is_replacement
         # The collector would otherwise walk all of the libraries' objects again and again.
         gc.freeze()
         return self._worker.status()

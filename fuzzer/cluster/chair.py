@@ -24,8 +24,8 @@ _MOST_LOSSES = 3
 
 
 class Head(LocalHead):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder, _SECONDS_BETWEEN_REPORTS)
+    def __init__(self, folder: Path, shrinking: int | None) -> None:
+        super().__init__(folder, shrinking, _SECONDS_BETWEEN_REPORTS)
         self._gauges = Gauges(folder.name)
 
     def publish(self) -> Status:
@@ -64,11 +64,11 @@ class Chair:
     def __init__(
         self, name: str, folder: Path, more: Budget | None, dashboard: str | None, shrinking: int | None
     ) -> None:
-        self._name, self._folder = name, folder.absolute()
+        self._name, self._arguments = name, (folder.absolute(), shrinking)
         self._lock, self._heads, self._losses, self._executions = threading.Lock(), 0, 0, -1
         self._session = self._start()
         try:
-            self._session.ask("begin", more, dashboard, shrinking)
+            self._session.ask("begin", more, dashboard)
         except HeadLost as error:
             raise CampaignError(f"The head died while it was starting: {error.__cause__}") from error
 
@@ -102,4 +102,6 @@ class Chair:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         name = f"{self._name} head" + (f".{self._heads}" if self._heads else "")
         self._heads += 1
-        return Session(ray.remote(Head).options(name=name, num_cpus=0, scheduling_strategy=here).remote(self._folder))
+        return Session(
+            ray.remote(Head).options(name=name, num_cpus=0, scheduling_strategy=here).remote(*self._arguments)
+        )

@@ -24,7 +24,7 @@ from fuzzer.cluster.placement import Needs, Placement, Resources, Supply
 from fuzzer.cluster.post import Post
 from fuzzer.cluster.session import ray_session
 from fuzzer.engine.loop import OnProgress
-from fuzzer.errors import CampaignError, UserError
+from fuzzer.errors import CampaignError, StoreError, UserError
 from fuzzer.model.target import Target
 from fuzzer.store.records import Budget, Status
 
@@ -41,11 +41,13 @@ class Crew:
     def __init__(self, name: str, target: Target, placement: Placement, dashboard: str | None) -> None:
         self._target, self._placement, self._dashboard = target, placement, dashboard
         self._agency = Agency(f"tracefuzz {name} {uuid4().hex[:4]}", target, placement)
+        self._agency.using_model.acquire()
         self._expected = min(placement.workers(_nodes()), placement.room(_free_resources()))
         self._posts: list[Post] = []
         self._mourned: set[int] = set()
         self._waiting_since: float | None = None
         self._next_warning = _FIRST_WARNING if self._expected == placement.workers(_nodes()) else 0.0
+        self._last_staffed = time.monotonic()
         self._recruit()
 
     @property
@@ -55,14 +57,18 @@ class Crew:
 
     def spread(self, tasks: Iterable[Callable[[Target], _Result]]) -> Iterator[_Result]:
         """Each task's result, in order. The driver itself does any that a worker does not."""
-        self._gather(lambda post: post.hand.is_equipped)
+        self._agency.using_model.release()
+        try:
+            self._gather(lambda post: post.hand.is_equipped)
+        finally:
+            self._agency.using_model.acquire()
         pending: deque[tuple[Callable[[Target], _Result], Any]] = deque()
 
         def oldest() -> _Result:
             task, reference = pending.popleft()
             with suppress(RayError):
                 if reference is not None:
-                    return transfer.get(reference)
+                    return transfer.get(reference, self._agency.patience)
             return task(self._target)
 
         for turn, task in enumerate(tasks):
@@ -79,6 +85,7 @@ class Crew:
         # The first worker needs this GPU's memory.
         self._target.models.cpu()
         torch.cuda.empty_cache()
+        self._agency.using_model.release()
         reports: queue.SimpleQueue[Status] = queue.SimpleQueue()
         with ExitStack() as stack:
             chair = stack.enter_context(closing(Chair(self._agency.name, folder, more, self._dashboard, shrinking)))
@@ -108,7 +115,8 @@ class Crew:
         for post in self._posts:
             post.hand.dismiss()
         for post in self._posts:
-            post.join(timeout=5)
+            post.join(timeout=1)
+        self._agency.close()
 
     def _recruit(self) -> None:
         for number in range(len(self._posts), self._placement.workers(_nodes())):
@@ -133,7 +141,8 @@ class Crew:
         is_anyone_left = any(post.is_placed for post in self._posts if post.error is None)
         for post in failed:
             assert post.error is not None
-            if not is_anyone_left or not isinstance(post.error, UserError | CampaignError):
+            is_local = isinstance(post.error, UserError | CampaignError) and not isinstance(post.error, StoreError)
+            if not (is_anyone_left and is_local):
                 raise post.error
             if post.number not in self._mourned:
                 self._mourned.add(post.number)
@@ -141,6 +150,8 @@ class Crew:
 
     def _warn_of_waiting(self) -> None:
         waiting = sum(post.hand.address is None and post.error is None for post in self._posts)
+        if any(post.hand.address is not None and post.error is None for post in self._posts):
+            self._last_staffed = time.monotonic()
         if not waiting:
             self._waiting_since, self._next_warning = None, _FIRST_WARNING
             return
@@ -153,7 +164,7 @@ class Crew:
                 f"{waiting} of {len(self._posts)} workers are waiting for {self._placement.describe()} each; "
                 f"the cluster has {free['GPU']:g} GPU and {free['CPU']:g} CPU free."
             )
-            if waiting == len(self._posts) and waited > _LONGEST_WITHOUT_WORKERS:
+            if time.monotonic() - self._last_staffed > _LONGEST_WITHOUT_WORKERS:
                 raise CampaignError(f"{message} That has lasted an hour. Add nodes, and go on with 'tracefuzz resume'.")
             _log.warning(f"{message} They will join when there is room.")
 
@@ -176,7 +187,9 @@ def crew_on_ray(name: str, target: Target, address: str | None, seed_bytes: int)
     needs = Needs(sum(weight.nbytes for weight in target.models.parameters()) + seed_bytes, target.fewest_threads)
     is_shared = address is not None or (ray.is_initialized() and len(_nodes()) > 1)
     with ray_session(address, max(int(cpus), 1), torch.cuda.device_count()) as dashboard:
-        most_gpus = (cluster_state.get_max_resources_from_cluster_config() or {}).get("GPU", 0)
-        placement = Placement.of(target.project.config, Supply(_nodes(), most_gpus, is_shared), needs)
+        most = cluster_state.get_max_resources_from_cluster_config() or {}
+        placement = Placement.of(
+            target.project.config, Supply(_nodes(), most.get("GPU", 0), most.get("CPU", 0), is_shared), needs
+        )
         with closing(Crew(name, target, placement, dashboard)) as crew:
             yield crew

@@ -23,7 +23,7 @@ from fuzzer.model.target import Target
 from fuzzer.shipment import Shipment
 
 _log = logging.getLogger("tracefuzz")
-_GLANCE_SECONDS, _POSTMORTEM_SECONDS = 0.25, 10.0
+_GLANCE_SECONDS, _POSTMORTEM_SECONDS, _FIRST_PATIENCE = 0.25, 10.0, 600.0
 
 
 class Dismissed(Exception):
@@ -48,9 +48,13 @@ class Agency:
         self.name, self.placement, self._target = name, placement, target
         self.is_over = threading.Event()
         self._here, self._fingerprint = ray.get_runtime_context().get_node_id(), target.fingerprint()
+        self.patience = max(_FIRST_PATIENCE, target.project.config.timeout or 0)
+        """For work whose usual length is not known."""
         self._files = Shipment(target.project, with_data=False)
         self._copies: dict[str, Path] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.using_model = threading.Lock()
+        """The driver holds this while it may be tracing its model, which then cannot be packed."""
 
     def equip(self, hand: "Hand", node: str) -> None:
         """Has the worker load the model."""
@@ -59,25 +63,30 @@ class Agency:
             with self._locks[node]:
                 self._copies[node] = self._copies.get(node) or transfer.send(self._files, node)
             project = self._files.project_in(self._copies[node])
-        arguments = (project, "auto" if self.placement.gpus else "cpu", self.placement.threads, self._fingerprint)
+        device = project.config.device if self.placement.gpus else "cpu"
+        arguments = (project, device, self.placement.threads, self._fingerprint)
         try:
-            hand.wait(hand.actor.load.remote(*arguments))
+            hand.wait(hand.actor.load.remote(*arguments), self.patience)
         except UserError as error:
             # Its weights may lie outside the project, where only this node has them.
             if node == self._here or (parcel := self._parcel) is None:
                 raise
             try:
-                hand.wait(hand.actor.load.remote(*arguments, parcel))
+                hand.wait(hand.actor.load.remote(*arguments, parcel), self.patience)
             except (UserError, Lost):
                 raise UserError(
                     f"On another node: {error} Files outside the project's folder go there only if "
                     "'ship.include' names them."
                 ) from None
 
+    def close(self) -> None:
+        self._files.close()
+
     @cached_property
     def _parcel(self) -> Any:
         try:
-            return ray.put(pack_models(self._target.members))
+            with self.using_model:
+                return ray.put(pack_models(self._target.members))
         except Exception as error:
             _log.warning(f"The loaded model cannot be sent to other nodes: {explain(error)}.")
             return None

@@ -39,10 +39,6 @@ class News(NamedTuple):
     error: Exception | None
 
 
-def folder_for(campaign: str) -> Path:
-    return campaigns_home() / Path(campaign).expanduser()
-
-
 def archived(write: Callable[[Path, Path], _Result], campaign: Path, name: str) -> tuple[_Result, Path]:
     with TemporaryDirectory() as scratch:
         result = write(campaign, Path(scratch) / name)

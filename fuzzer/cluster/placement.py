@@ -28,6 +28,7 @@ class Supply:
     """Those that are up."""
     most_gpus: float = 0
     """That an autoscaler may start."""
+    most_cpus: float = 0
     is_shared: bool = False
     """Whether others may want the cluster too."""
 
@@ -64,7 +65,9 @@ class Placement:
         memory = _WORKER_BYTES + 2 * needs.payload
         if supply.is_shared:
             largest = max(node.get("CPU", 0) for node in supply.nodes) or needs.threads
-            return cls(wanted, min(_share(cpus or 1, wanted or 1), needs.threads, largest), 0, memory)
+            return cls(
+                wanted, min(_share(max(cpus, supply.most_cpus) or 1, wanted or 1), needs.threads, largest), 0, memory
+            )
         # Separate processes beat one with many threads: none waits for another's Python.
         workers = wanted or max(min(int(cpus) // needs.threads, int(supply.total("memory") // memory)), 1)
         return cls(workers, _share(cpus, workers), 0)

@@ -14,13 +14,13 @@ from fuzzer.cluster.hands import Agency, Dismissed, Hand, Lost
 from fuzzer.engine.blackbox import Suspects
 from fuzzer.engine.loop import OnProgress, work
 from fuzzer.engine.messages import Crash, Job
-from fuzzer.errors import CampaignError
+from fuzzer.errors import CampaignError, UserError
 from fuzzer.store.records import CRASHED, HUNG
 
 _log = logging.getLogger("tracefuzz")
 
-# Until a job has shown how long one takes; and after that, by the slowest so far.
-_FIRST_PATIENCE, _LEAST_PATIENCE, _TIMES_SLOWEST = 600.0, 30.0, 20
+# Once a job has shown how long one takes, a worker is given that many times its slowest.
+_LEAST_PATIENCE, _TIMES_SLOWEST = 30.0, 20
 _TRIED_AT_ONCE = 256
 # Losses in a row: while starting, and without a finished job. Blaming one mutant takes three.
 _MOST_FAILED_STARTS, _MOST_LOSSES = 2, 10
@@ -110,7 +110,9 @@ class Post(threading.Thread):
         self._jobs.clear()
         briefing = self._head.briefing()
         try:
-            status = hand.wait(hand.actor.brief.remote(briefing, self._patience(True)), self._patience(True))
+            status = hand.wait(
+                hand.actor.brief.remote(briefing, self._hires > 0, self._patience(True)), self._patience(True)
+            )
         except Lost:
             self._head.ask("is_done")  # The briefing may have gone down with the head.
             raise
@@ -131,7 +133,7 @@ class Post(threading.Thread):
                 # The rest is promised to others, who may yet be lost.
                 if self._agency.is_over.wait(_IDLE_SECONDS):
                     raise Dismissed
-        except Lost:
+        except (Lost, UserError, CampaignError):
             chair.leave(self._head, self.number)
             raise
         self.has_seen_the_end = True
@@ -155,8 +157,8 @@ class Post(threading.Thread):
             raise CampaignError(
                 f"Worker {self.number} was lost {self._losses} times without finishing a job, so the model seems to "
                 f"crash or hang on everything. The last time, {lost.reason}\n\n"
-                "If it is only slow or short of memory, raise 'timeout' or lower 'batch_size'. Whatever was found "
-                "is saved; go on with 'tracefuzz resume'."
+                "Whatever was found is saved. If the model is only slow or short of memory, go on with "
+                "'tracefuzz resume', and a higher --timeout or a lower --batch-size."
             )
         if self._inquiry is None:
             _log.warning(f"Worker {self.number} is lost, and will be replaced: {lost.reason.splitlines()[0]}")
@@ -175,9 +177,8 @@ class Post(threading.Thread):
         self.hand = Hand(self._agency, f"worker {self.number}.{self._hires}")
 
     def _patience(self, is_starting: bool = False) -> float:
-        if is_starting or not self._slowest:
-            return max(_FIRST_PATIENCE, self._timeout or 0) if is_starting else self._timeout or _FIRST_PATIENCE
-        return self._timeout or max(_LEAST_PATIENCE, _TIMES_SLOWEST * self._slowest)
+        measured = max(_LEAST_PATIENCE, _TIMES_SLOWEST * self._slowest) if self._slowest else self._agency.patience
+        return self._agency.patience if is_starting else self._timeout or measured
 
     def _await(self, event: threading.Event) -> None:
         while not event.wait(_IDLE_SECONDS):

@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -15,7 +15,7 @@ from fuzzer.cluster import hosted, transfer
 from fuzzer.cluster.session import ray_session
 from fuzzer.errors import CampaignError, explain
 from fuzzer.project import Project
-from fuzzer.shipment import Shipment
+from fuzzer.shipment import Shipment, hosted_folder
 from fuzzer.store.records import Status
 
 _log = logging.getLogger("tracefuzz")
@@ -31,7 +31,7 @@ class HeadNode:
     def find(self, campaign: str | Path) -> Path:
         if self.is_here and Path(campaign).exists():
             return Path(campaign).absolute()
-        return transfer.on_node(self._node, hosted.folder_for, str(campaign))
+        return transfer.on_node(self._node, hosted_folder, str(campaign))
 
     def call(self, function: Callable[..., _Result], campaign: str | Path) -> _Result:
         return transfer.on_node(self._node, function, self.find(campaign))
@@ -46,9 +46,9 @@ class HeadNode:
         return result
 
     def send(self, project: Project) -> Project:
-        files = Shipment(project, with_data=True)
-        _log.info(f"Sending {len(files.files):,} files to the head node, unless it has them...")
-        return files.project_in(transfer.send(files, self._node))
+        with closing(Shipment(project, with_data=True)) as files:
+            _log.info(f"Sending {len(files.files):,} files to the head node, unless it has them...")
+            return files.project_in(transfer.send(files, self._node))
 
     def follow(self, order: hosted.Order, detach: bool, on_progress: Callable[[Status], None]) -> Status:
         """Submits a Ray job, which goes on if this process is lost. Ctrl-C stops it."""

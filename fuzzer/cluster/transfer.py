@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkstemp
+from tempfile import mkstemp
 from typing import Any, TypeVar
 
 import ray
@@ -44,12 +44,10 @@ def send(files: shipment.Shipment, node: str) -> Path:
     """Where the node has its copy. Files that it already has are not sent again."""
     if copy := on_node(node, shipment.find_copy, files.name):
         return copy
-    with TemporaryDirectory() as scratch:
-        files.pack(Path(scratch) / "files.tar")
+    with files.archive.open("rb") as archive:
         there = on_node(node, _new_file)
-        with (Path(scratch) / "files.tar").open("rb") as archive:
-            while chunk := archive.read(_CHUNK):
-                on_node(node, _append, there, chunk)
+        while chunk := archive.read(_CHUNK):
+            on_node(node, _append, there, chunk)
     return on_node(node, _unpack, there, files.name)
 
 

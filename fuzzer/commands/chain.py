@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from fuzzer.analysis.bench import Bench, subject_for_analysis
-from fuzzer.commands.folders import write_whole
+from fuzzer.commands.folders import require_free, write_whole
 from fuzzer.commands.run import as_user_errors
 from fuzzer.pictures.chain import draw_chain, require_picture
 from fuzzer.store.records import AbstractionSize
@@ -18,6 +18,7 @@ def chain(
 ) -> AbstractionSize:
     """Writes `out` as JSON if it is named so, and otherwise as a picture."""
     path = Path(out)
+    require_free(path)
     if path.suffix.lower() != ".json":
         require_picture(path, "or .json ")
     with as_user_errors():

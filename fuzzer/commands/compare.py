@@ -105,7 +105,7 @@ def _settings(project: Project, strategies: Sequence[str], given: Mapping[str, A
     named = (project.changed(strategy=variant["strategy"]) for variant in variants.values())
     guides = [name for each in named for name in config.guide or parts.strategy(each).guide]
     recorded = {"criteria": dict.fromkeys(guides) | config.criteria}
-    return {name: {"shrink": 0, **given, **recorded, **variant} for name, variant in variants.items()}
+    return {name: {"shrink": 0, **given, "until": {}, **recorded, **variant} for name, variant in variants.items()}
 
 
 def campaign_folder(out: Path, strategy: str, seed: int) -> Path:

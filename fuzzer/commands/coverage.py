@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,7 +16,8 @@ from fuzzer.analysis.bench import Bench, subject_for_analysis
 from fuzzer.analysis.inputs import Subset
 from fuzzer.commands.folders import appearing_whole, require_free, write_whole
 from fuzzer.commands.run import as_user_errors
-from fuzzer.config import Config, suggestion
+from fuzzer.config import Config, criterion_name, suggestion
+from fuzzer.data import indexed
 from fuzzer.data.sheet import as_text
 from fuzzer.data.source import Source
 from fuzzer.errors import UserError
@@ -68,9 +70,11 @@ def coverage(
         require_free(Path(path))
     with as_user_errors():
         subject = subject_for_analysis(config, set)
-        bench = Bench(subject, None if criteria is None else [name.lower() for name in (*criteria, *(by or ()))])
+        bench = Bench(
+            subject, None if criteria is None else [criterion_name(name) for name in (*criteria, *(by or ()))]
+        )
         guides = [name for name in subject.project.config.guide or () if bench.weights(name).any()]
-        chosen = [name if name in bench.criteria else name.lower() for name in by or guides or ["bscov"]]
+        chosen = [criterion_name(name) for name in by or guides or ["bscov"]]
         if unknown := [name for name in chosen if name not in bench.criteria]:
             raise UserError(
                 f"There is no criterion {unknown[0]!r} here. {suggestion(unknown[0], list(bench.criteria))}"
@@ -150,5 +154,6 @@ def _write_suite(suite: Subset, config: Config, path: Path) -> None:
             medium.write(item, partial / f"{position:06}", form) | {"label": label}
             for item, label, position in zip(block.items, block.labels, suite.rows, strict=True)
         ]
+        (partial / indexed.FILE).write_bytes(msgspec.json.Encoder().encode_lines(rows))
         with (partial / "index.csv").open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows(map(as_text, row) for row in [rows[0], *(row.values() for row in rows)])

@@ -37,7 +37,7 @@ from mutators import Batch
 _log = logging.getLogger("tracefuzz")
 _HELD_OUT, _MOST_HELD_OUT = 0.2, 0.5
 _MOST_FOR_CLASSIFIER = 9000
-_UNLIKELY = 0.01
+_UNLIKELY = _FALSE_ALARMS = 0.01
 
 
 class Fitted(msgspec.Struct):
@@ -72,7 +72,7 @@ def detect_fit(
     config: str | Path | Mapping[str, Any],
     out: str | Path,
     *,
-    false_alarms: float = 0.01,
+    false_alarms: float | None = None,
     calibrate: str | Path | None = None,
     method: str = "gaussian",
     adversarial: str | Path | None = None,
@@ -81,21 +81,20 @@ def detect_fit(
 ) -> Fitted:
     """Fits a detector to the configuration's `train`, and writes it to the new folder `out`.
 
-    The default method needs benign inputs only. Its threshold flags `false_alarms` of the inputs in `calibrate`, or
-    else of a held-out part of `train`. DeepStellar's `stsim` and `ttsim` learn theirs from `adversarial` inputs.
+    The default method needs benign inputs only. Its threshold flags `false_alarms` (1%) of the inputs in `calibrate`,
+    or else of a held-out part of `train`. DeepStellar's `stsim` and `ttsim` learn theirs from `adversarial` inputs.
     """
     folder = Path(out)
     require_free(folder)
     _require_options(method, false_alarms, adversarial, speak)
+    false_alarms = false_alarms or _FALSE_ALARMS
     with as_user_errors():
         subject = subject_for_analysis(config, set)
         project, target = subject.project, subject.target
         if project.config.peers:
             raise UserError("A detector watches one model. Remove 'peers', as with --set 'peers=[]'.")
         answers = _answers(subject)
-        if method != "gaussian" and (answers == "other") != (
-            speak is not None and project.config.oracle == "transcripts"
-        ):
+        if method != "gaussian" and project.config.oracle != ("transcripts" if speak else "classes"):
             raise UserError(
                 f"{method} needs class scores; or transcripts, and a function that reads them aloud as --speak."
             )
@@ -122,10 +121,8 @@ def detect_fit(
             if calibrate is None and "train" in subject.sources:
                 unseen = torch.cat([scorer.score(seen) for seen in _seen(watcher, subject.sources["seeds"])])
                 if _are_too_many(int((unseen > threshold).sum()), len(unseen), false_alarms):
-                    _log.warning(
-                        "The model treats 'train' differently from the seeds, so the threshold is set on those."
-                    )
-                    threshold, held = threshold_for(unseen, max(false_alarms, 1 / (len(unseen) + 1))), len(unseen)
+                    _log.warning("The model treats 'train' unlike the seeds, so the threshold is set on those.")
+                    threshold, held = threshold_for(unseen, false_alarms), len(unseen)
         else:
             assert adversarial is not None
             attacked = open_inputs(project, adversarial, benign.medium, "failures")
@@ -187,10 +184,12 @@ def detect_score(detector: str | Path, inputs: str | Path, *, set: Mapping[str, 
     return Scores(scores, [score > threshold for score in scores], threshold, names)
 
 
-def _require_options(method: str, false_alarms: float, adversarial: object, speak: object) -> None:
+def _require_options(method: str, false_alarms: float | None, adversarial: object, speak: object) -> None:
     if method not in get_args(Method):
         raise UserError(f"There is no method {method!r}. {suggestion(method, list(get_args(Method)))}")
-    if not 0 < false_alarms < 1:
+    if method != "gaussian" and false_alarms is not None:
+        raise UserError(f"{method}'s classifier sets its own threshold. Leave out --false-alarms, or --method.")
+    if false_alarms is not None and not 0 < false_alarms < 1:
         raise UserError(f"--false-alarms is a share between 0 and 1, such as 0.01, and not {false_alarms:g}.")
     if method == "gaussian" and (adversarial or speak):
         raise UserError(
@@ -210,7 +209,7 @@ def _are_too_many(flagged: int, inputs: int, false_alarms: float) -> bool:
 def _answers(subject: Subject) -> Answers:
     if subject.project.config.oracle != "classes":
         return "other"
-    return "probabilities" if getattr(subject.oracle, "are_probabilities", False) else "logits"
+    return "probabilities" if subject.project.config.probabilities else "logits"
 
 
 def _seen(watcher: Watcher, source: Source) -> Iterator[Seen]:

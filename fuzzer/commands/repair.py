@@ -90,6 +90,11 @@ def repair(
     most = max(min(int(_MOST_WORK_FOR_PROOF / manifest.sizes.work), _MOST_FOR_PROOF), _FEWEST_FOR_PROOF)
     with as_user_errors(), torch.random.fork_rng(devices=[]):
         subject = load_subject(project)
+        if subject.fingerprints["seeds"] != manifest.fingerprints["seeds"]:
+            raise UserError(
+                f"The seeds in {project.config.seeds} changed since the campaign started, so it is no longer "
+                "known which were held out. Put them back, or run a new campaign."
+            )
         clean, held_out = _split(subject, options.seed)
         if test is not None:
             source = open_source(project, "test", from_here(str(test)), subject.sources["seeds"].medium)
@@ -112,8 +117,7 @@ def repair(
             context = mutation_context(subject.project, subject.sources)
             build = partial(parts.build_mutator, subject.project, device=target.device, material=context)
             hunter = Hunter(runner, build, torch.Generator(target.device).manual_seed(options.seed))
-            are_probabilities = getattr(subject.oracle, "are_probabilities", False)
-            trainer = Trainer(runner, options.rate or usual_rate(target.model), are_probabilities, *hooks)
+            trainer = Trainer(runner, options.rate or usual_rate(target.weights_per_step), *hooks)
             return Course(clean, hunter, trainer, subject.sizes, options.seed), runner
 
         course, runner = pupil()

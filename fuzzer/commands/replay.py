@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from fuzzer.commands.folders import write_whole
 from fuzzer.config import read_config
-from fuzzer.gate.marks import Marks, read_marks
+from fuzzer.errors import UserError
+from fuzzer.gate.marks import Mark, Marks, is_error, mark_of, read_marks
 from fuzzer.gate.rerun import Outcome, rerun
 from fuzzer.gate.suite import Case, Suite, open_suite, select
 from fuzzer.model.target import Target, choose_device
@@ -58,6 +59,8 @@ def replay(
     `only` names faults, or single failures by their numbers.
     """
     folder = Path(campaign)
+    if junit is not None and Path(junit).suffix.lower() != ".xml":
+        raise UserError(f"JUnit results are XML, so they cannot be {junit}. Give a name such as junit.xml.")
     with open_suite(folder) as suite:
         cases, marks = select(suite, only, folder) if only else suite.cases, read_marks(folder)
         settings = {**suite.setting.config, "seeds": ""}
@@ -84,13 +87,15 @@ def _model_settings(model: str | Path | None) -> dict[str, Any]:
         return {}
     if str(model).endswith(".safetensors"):
         return {"weights": str(Path(model).absolute())}
-    return {"model": from_here(str(model)), "weights": None}
+    return {"model": from_here(str(model)), "weights": None, "probabilities": None}
 
 
 def _summed_up(name: str, tried: list[tuple[Case, Outcome]], marks: Marks, suite: Suite) -> ReplayedFault:
-    failing = [
-        (case, outcome, marks.get(str(case.number), marks.get(name))) for case, outcome in tried if outcome.fails
-    ]
+    def mark_for(case: Case, outcome: Outcome) -> Mark | None:
+        """Living with a wrong answer does not mean living with an exception or a NaN."""
+        return None if outcome.error and not is_error(name) else mark_of(marks, name, case.number)
+
+    failing = [(case, outcome, mark_for(case, outcome)) for case, outcome in tried if outcome.fails]
     unmarked = [(case, outcome) for case, outcome, mark in failing if mark is None]
     if unmarked:
         (case, outcome), classes = unmarked[0], suite.setting.config.get("classes")

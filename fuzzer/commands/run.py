@@ -19,7 +19,7 @@ from fuzzer.setup.founding import found_campaign
 from fuzzer.setup.profiling import load_or_fit, try_profiling
 from fuzzer.setup.resuming import reload_target
 from fuzzer.setup.subject import load_subject
-from fuzzer.shipment import Shipment, campaigns_home
+from fuzzer.shipment import Shipment, hosted_folder
 from fuzzer.store import lock
 from fuzzer.store.campaign import read_campaign, refuse_existing
 from fuzzer.store.records import Budget, Status
@@ -62,7 +62,7 @@ def run(
     address, folder = _cluster_for(address, project.config.workers, detach), Path(out)
     if _is_ray_job():
         # Ray removes a job's folder, so neither the store nor the files that `resume` needs can stay there.
-        folder = campaigns_home() / folder.expanduser()
+        folder = hosted_folder(folder)
         _log.info(f"This is a Ray job, so the campaign is in {folder}.")
         project = Shipment(project, with_data=True).kept_here() if _is_temporary(project.root) else project
     with _head_node(address) as head:
@@ -97,17 +97,22 @@ def resume(
     workers: int | None = None,
     device: str | None = None,
     gpus_per_worker: float | None = None,
+    timeout: float | str | None = None,
+    batch_size: int | None = None,
     address: str | None = None,
     detach: bool = False,
     on_progress: OnProgress | None = None,
 ) -> Status:
     """Finishes a campaign's budget or, with `executions`, `time` or `until`, runs that much more."""
-    settings = _given(workers=workers, device=device, gpus_per_worker=gpus_per_worker)
+    settings = _given(
+        workers=workers, device=device, gpus_per_worker=gpus_per_worker, timeout=timeout, batch_size=batch_size
+    )
     options = _given(executions=executions, time=time, until=until, **settings)
     limits, report = validate(Limits, options, "the options"), on_progress or _ignore
+    settings = limits.model_dump(include=set(settings))
     address = _cluster_for(address, workers, detach)
     with _head_node(address) as head:
-        folder = head.find(campaign) if head else Path(campaign)
+        folder = head.find(campaign) if head else hosted_folder(campaign) if _is_ray_job() else Path(campaign)
         if head is not None and (detach or not head.is_here):
             from fuzzer.cluster.hosted import Order
 

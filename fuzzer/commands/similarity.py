@@ -45,6 +45,7 @@ def similarity(
             raise UserError(f"The values are written as arrays, so --out must end in .npz, and {out} does not.")
     if picture is not None:
         require_picture(Path(picture))
+        require_free(Path(picture))
     with as_user_errors():
         bench = Bench(subject_for_analysis(config, set))
         one, other = (bench.paths(source) for source in [bench.open(first), bench.open(second)])

@@ -2,7 +2,7 @@
 
 import re
 
-from fuzzer.data import sheet
+from fuzzer.data import indexed, sheet
 from fuzzer.data.arrays import ArraySource
 from fuzzer.data.datasets import DatasetSource
 from fuzzer.data.files import Entry, FileSource, open_folder
@@ -28,6 +28,8 @@ def open_source(project: Project, key: str, name: str, medium: Medium) -> Source
         if names_a_function(name):
             return DatasetSource(project, key, name, medium)
         raise UserError(f"'{key}' names {path}, which does not exist. Paths start from the configuration.")
+    if medium.column != "path" and (path / indexed.FILE).is_file():
+        return indexed.IndexSource(path, medium)
     if path.is_dir():
         return open_folder(path, medium)
     if suffix in ARRAY_SUFFIXES:

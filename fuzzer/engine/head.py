@@ -14,6 +14,7 @@ from fuzzer.engine.messages import Briefing, Finding, Job, Result
 from fuzzer.engine.pace import Pace
 from fuzzer.engine.roster import Member, Roster
 from fuzzer.engine.shrink_plan import ShrinkPlan, usual_allowance
+from fuzzer.errors import StoreError
 from fuzzer.store.campaign import Changes, Writer, read_campaign
 from fuzzer.store.records import CRASHED, HUNG, AbstractionSize, Budget, Counters, Manifest, Status, Test, WorkerStatus
 
@@ -47,7 +48,8 @@ def create_campaign(folder: Path, manifest: Manifest, profile: bytes, originals:
 class Head:
     """Everything here is rebuilt from the store, so starting and resuming are one thing."""
 
-    def __init__(self, folder: Path, seconds_between_reports: float = 0.0) -> None:
+    def __init__(self, folder: Path, shrinking: int | None = None, seconds_between_reports: float = 0.0) -> None:
+        """With `shrinking`, it only shrinks, with that many executions."""
         self._folder = folder
         with ExitStack() as stack:
             self._writer = stack.enter_context(closing(Writer(folder)))
@@ -62,7 +64,8 @@ class Head:
                     for number, test in campaign.tests(shelf):
                         self._remember(number, test)
             stack.pop_all()
-        self._shrinking: int | None = None
+        self._shrinking = shrinking
+        self._failure: StoreError | None = None
         self._plan: ShrinkPlan | None = None
         self._roster = Roster(self._status.seconds)
         self._seconds_between_reports, self._next_report = seconds_between_reports, 0.0
@@ -76,18 +79,14 @@ class Head:
             originals = [campaign.input(number) for number in range(count)]
             return Briefing(self._manifest, campaign.profile(), originals, outputs, campaign.leads())
 
-    def begin(self, more: Budget | None, dashboard: str | None, shrinking: int | None = None) -> None:
-        """Starts a run. `more` replaces the budget by that much more than has been spent.
-
-        With `shrinking`, the run only shrinks, with that many executions.
-        """
-        status, self._shrinking = self._status, shrinking
+    def begin(self, more: Budget | None, dashboard: str | None) -> None:
+        """Starts a run. `more` replaces the budget by that much more than has been spent."""
+        status = self._status
         if more is not None:
             executions = more.executions and status.executions + more.executions
             status.budget = replace(more, executions=executions, seconds=more.seconds and status.seconds + more.seconds)
             status.quiet_seconds = 0.0
         status.workers, status.dashboard = [], dashboard
-        self._counters.last_merged = {}
         self._commit(Changes())
 
     def join(self, worker: WorkerStatus) -> Status:
@@ -132,12 +131,12 @@ class Head:
         return self._job(worker, size, status.budget.seconds and time.time() + status.budget.seconds - roster.seconds())
 
     def merge(self, result: Result) -> None:
-        """Checks a result against the truth and commits it with its job's number, so that it counts once."""
+        """Checks a result against the truth and commits it. Only a job that is still out counts, so none twice."""
         member = self._roster.get(result.worker)
         if member is None or member.jobs.pop(result.job, None) is None:
             return
         status, changes, counters = self._status, Changes(), self._counters
-        counters.last_merged[result.worker] = result.job
+        counters.backward += result.backward
         if result.failures_by_distance:
             counts = zip_longest(counters.failures_by_distance, result.failures_by_distance, fillvalue=0)
             counters.failures_by_distance = list(map(sum, counts))
@@ -240,4 +239,11 @@ class Head:
 
     def _commit(self, changes: Changes) -> None:
         changes.set_state(self._status, self._counters)
-        self._writer.commit(changes)
+        # Once a commit has failed, a later one would record figures for tests that were never written.
+        if self._failure is not None:
+            raise self._failure
+        try:
+            self._writer.commit(changes)
+        except StoreError as error:
+            self._failure = error
+            raise

@@ -65,8 +65,8 @@ def fuzz_in_this_process(
     folder: Path, target: Target, more: Budget | None, on_progress: OnProgress, shrinking: int | None = None
 ) -> None:
     """Runs the campaign to the end of its budget, or for `more` beyond what it has spent."""
-    with closing(Head(folder)) as head:
+    with closing(Head(folder, shrinking)) as head:
         worker = Worker(head.briefing(), target, must_repeat=True)
-        head.begin(more, None, shrinking)
+        head.begin(more, None)
         on_progress(head.join(worker.status()))
         work(_OneProcess(head, worker), 0, on_progress)

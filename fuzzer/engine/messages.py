@@ -54,6 +54,8 @@ class Result:
     job: int
     worker: int
     executions: int = 0
+    backward: int = 0
+    """Those of the executions that stand for backward passes."""
     failures: int = 0
     unconfirmed: int = 0
     findings: list[Finding] = field(default_factory=list)

@@ -98,6 +98,7 @@ class Worker:
         )
         self._search = parts.strategy(project).search(self._arena)
         self._is_scouting &= not self._search.needs_gradient
+        self.is_wary = False
         self._edges = torch.tensor(DISTANCE_EDGES, device=device)
         self._seconds_each, self._black_box = 0.0, black_box
 
@@ -179,7 +180,10 @@ class Worker:
         return Verdict(*(torch.cat(column)[order] for column in zip(*verdicts, strict=True)))
 
     def _render(self, recipes: Recipes) -> Batch:
-        if self._black_box is not None:
+        # Copying dense recipes off a GPU would slow it down, so that waits until a worker has been lost.
+        if self._black_box is not None and (
+            recipes.parameters.is_cpu or self.is_wary or recipes.parameters.nbytes < 2**24
+        ):
             self._black_box.hold(recipes.origins.cpu().numpy(), recipes.parameters.cpu().numpy())
         return self._mutator.render(recipes)
 
@@ -232,7 +236,9 @@ class Worker:
         execution, verdict, queued = (
             self._run_roughly(recipes, batch) if is_rough else self._run_exactly(recipes, batch, objective)
         )
-        self._result.executions += (objective.cost - 1) * len(recipes) if objective else 0
+        backward = (objective.cost - 1) * len(recipes) if objective else 0
+        self._result.executions += backward
+        self._result.backward += backward
         if len(failed := rows_where(verdict.failed)):
             bins = torch.bucketize(self._mutator.distance(recipes[failed]).float(), self._edges[:-1])
             self._by_distance.index_add_(0, bins, torch.ones_like(bins))

@@ -26,6 +26,14 @@ def fault_name(seed: int, outcome: int | None) -> str:
     return f"{seed}:{ERRORS.get(outcome or 0, outcome)}"
 
 
+def mark_of(marks: Marks, fault: str, number: int) -> Mark | None:
+    return marks.get(str(number), marks.get(fault))
+
+
+def is_error(fault: str) -> bool:
+    return fault.partition(":")[2] in ERRORS.values()
+
+
 def read_marks(folder: Path) -> Marks:
     path = folder / FILE
     try:

@@ -43,11 +43,12 @@ def rerun(target: Target, setting: Setting, cases: Sequence[Case]) -> Iterator[O
     runner = Runner(target, example, "padded" if is_batched else "alone", target.project.config.batch_size or _CHUNK)
     with full_precision():
         try:
-            outputs = run_items(runner, originals).outputs
+            before = run_items(runner, originals)
         except UserError:
             raise
         except Exception as error:
             raise UserError(f"The model fails on the originals: {explain(error)}. Check 'preprocess'.") from error
+        outputs, unsound = before.outputs, _unsound_originals(target, setting, before)
         labels = [original.label for original in setting.originals.values()]
         _require_same_sort(target, labels, outputs)
         oracle = parts.build_oracle(target.project, labels, outputs, target.device)
@@ -60,12 +61,33 @@ def rerun(target: Target, setting: Setting, cases: Sequence[Case]) -> Iterator[O
             errors = execution.errors | {row: death for row, death in deaths.items() if death}
             origins = torch.tensor([positions[case.seed] for case in group], device=target.device)
             verdict = oracle.verdict(execution.outputs, origins, list(errors))
-            rows = zip(
-                verdict.failed.tolist(), verdict.outcome.tolist(), oracle.answers(execution.outputs), strict=True
+            # A campaign gives a tie the benefit of the doubt. A gate must not, or a constant model would pass it.
+            failed = (
+                verdict.failed
+                | verdict.margin.isnan()
+                | (verdict.margin <= 0) & (target.project.config.oracle == "classes")
             )
+            rows = zip(failed.tolist(), verdict.outcome.tolist(), oracle.answers(execution.outputs), strict=True)
             for row, (fails, outcome, answer) in enumerate(rows):
                 trouble = errors.get(row, "The output is not finite") if outcome < 0 else None
-                yield Outcome(fails, None if trouble else answer, trouble)
+                trouble = trouble or unsound.get(positions[group[row].seed])
+                yield Outcome(fails or trouble is not None, None if trouble else answer, trouble)
+
+
+def _unsound_originals(target: Target, setting: Setting, execution: Execution) -> dict[int, str]:
+    """By origin, why a mutant's agreeing with its original would prove nothing."""
+    reasons, outputs, config = {}, execution.outputs, target.project.config
+    for origin, original in enumerate(setting.originals.values() if isinstance(outputs, torch.Tensor) else ()):
+        output = torch.as_tensor(outputs[origin]).cpu()
+        if not output.isfinite().all():
+            reasons[origin] = "The output for its original is not finite"
+        elif config.oracle == "numbers":
+            label, earlier = torch.tensor(original.label), torch.tensor(original.answer)
+            if output.numel() != earlier.numel() or (output - label).abs().max() > (earlier - label).abs().max() + (
+                config.tolerance or 0
+            ):
+                reasons[origin] = "The output for its original has grown worse by more than the tolerance"
+    return reasons | {origin: f"On its original: {error}" for origin, error in execution.errors.items()}
 
 
 def _require_same_sort(target: Target, labels: list[Answer], outputs: object) -> None:
@@ -84,7 +106,10 @@ def _dies(target: Target, item: Item) -> str | None:
     with TemporaryDirectory() as folder:
         (Path(folder) / "case").write_bytes(pickle.dumps((target.project, item, patience)))
         command = [sys.executable, "-m", __name__, f"{folder}/case"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS_TO_LOAD + patience)
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS_TO_LOAD + patience)
+        except subprocess.TimeoutExpired:
+            return "The process was lost: it hung while loading the model"
     return f"The process was lost: {done.stderr[:1500]}" if done.returncode else None
 
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from fuzzer.data.indexed import read_index
 from fuzzer.data.media import MEDIA
 from fuzzer.data.source import reading
 from fuzzer.errors import UserError
@@ -23,12 +25,14 @@ if TYPE_CHECKING:
 FILE = "replay.json"
 # What it takes to run and judge the model. The rest of a configuration stays out of a folder that may be published.
 _KEYS = {"model", "weights", "peers", "kind", "preprocess", "postprocess", "reset", "oracle", "tolerance", "classes"}
-_KEYS |= {"sample_rate", "batch_size", "timeout"}
+_KEYS |= {"sample_rate", "batch_size", "timeout", "probabilities"}
 
 
 class Original(msgspec.Struct):
     label: Answer
     input: Value
+    answer: Answer
+    """The model's, at the time."""
 
 
 class Setting(msgspec.Struct):
@@ -65,16 +69,19 @@ class Suite:
 
 def setting_of(reader: Reader, manifest: Manifest, origins: set[int], root: str, form: Form) -> Setting:
     config = {key: value for key, value in manifest.config.items() if key in _KEYS}
+    answers = [test.predicted for _, test in islice(reader.tests("queue"), len(manifest.seeds))]
     seeds = ((origin, manifest.seeds[origin]) for origin in sorted(origins))
-    originals = {seed.position: Original(seed.label, reader.input(origin)) for origin, seed in seeds}
+    originals = {seed.position: Original(seed.label, reader.input(origin), answers[origin]) for origin, seed in seeds}
     return Setting(FORMAT_VERSION, config, root, form, manifest.batching, originals)
 
 
 def project_root(manifest: Manifest, folder: Path) -> Path:
-    """The project's folder; if that is gone, the place it has if it moved together with the campaign."""
+    """The project's folder. If it was moved or copied together with the campaign, its new place."""
     root = Path(manifest.root)
     moved = (folder / os.path.relpath(root, manifest.folder)).resolve()
-    return root if root.is_dir() or not moved.is_dir() else moved
+    names = [manifest.config["model"].rpartition(":")[0], manifest.config["seeds"]]
+    has_come_along = any((moved / name).exists() for name in names if not Path(name).is_absolute())
+    return moved if has_come_along or (moved.is_dir() and not root.is_dir()) else root
 
 
 @contextmanager
@@ -125,8 +132,7 @@ def _exported(folder: Path) -> Suite:
             return medium.read_back(row, folder, setting.form, unpack(original))
 
     with reading(folder / "index.jsonl", advice):
-        lines = (folder / "index.jsonl").read_text("utf-8-sig").split("\n")
-        rows = [msgspec.json.decode(line) for line in lines if line.strip()]
+        rows = read_index(folder)
         readers = (partial(read, row, setting.originals[row["seed"]].input) for row in rows)
         cases = [Case(r["id"], r["seed"], r["fault"], r["recipe"], each) for r, each in zip(rows, readers, strict=True)]
     return Suite(setting, (folder / setting.root).resolve(), Path.cwd(), cases)

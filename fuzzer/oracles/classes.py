@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from abstraction.scores import as_logits
 from fuzzer.oracles.oracle import ROUNDING, Oracle, Verdict
 from fuzzer.store.records import Answer
 
@@ -13,10 +14,17 @@ class ClassOracle(Oracle):
     """Scores may be logits or probabilities. A single score is that of class 1 against class 0."""
 
     def __init__(
-        self, labels: Sequence[Answer], outputs: Tensor, tolerance: float | None, device: torch.device
+        self,
+        labels: Sequence[Answer],
+        outputs: Tensor,
+        tolerance: float | None,
+        device: torch.device,
+        are_probabilities: bool | None = None,
     ) -> None:
         finite = outputs[outputs.isfinite()]
-        self.are_probabilities = bool(((finite >= 0) & (finite <= 1)).all())
+        self.are_probabilities = (
+            bool(((finite >= 0) & (finite <= 1)).all()) if are_probabilities is None else are_probabilities
+        )
         self._threshold = 0.5 if self.are_probabilities else 0.0
         super().__init__(labels, outputs, tolerance, device)
         self.labels = torch.tensor(self.expected, dtype=torch.int64, device=device)
@@ -26,8 +34,7 @@ class ClassOracle(Oracle):
 
     def logits(self, outputs: Tensor) -> Tensor:
         # Probabilities flatten out far from a boundary; their logarithms still show the way.
-        scores = self.scores(outputs)
-        return scores.clamp(min=1e-38).log() if self.are_probabilities else scores
+        return as_logits(outputs, self.are_probabilities)
 
     def judge(self, outputs: Tensor, origins: Tensor) -> Verdict:
         scores, labels = self.scores(outputs), self.labels.index_select(0, origins)[:, None]

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from torch.nn.functional import cross_entropy, mse_loss
 
+from abstraction.scores import as_logits
 from fuzzer.errors import UserError, explain
 from fuzzer.model.runner import Runner
 from fuzzer.repairing.examples import Example
@@ -19,9 +20,12 @@ _WARM_UP = 0.02
 _RUNNING_STATISTICS = nn.modules.batchnorm._NormBase
 
 
-def usual_rate(model: nn.Module) -> float:
-    """Smaller for a larger model: about 0.004 for a small RNN, and 0.0001 for a BERT."""
-    return min(1 / math.sqrt(sum(weight.numel() for weight in model.parameters()) or 1), 0.004)
+def usual_rate(weights: int) -> float:
+    """Smaller for a larger model: about 0.004 for a small RNN, and 0.0001 for a BERT.
+
+    `weights` leaves out embeddings, which are only looked up.
+    """
+    return min(1 / math.sqrt(weights or 1), 0.004)
 
 
 class Trainer:
@@ -29,12 +33,11 @@ class Trainer:
         self,
         runner: Runner,
         rate: float,
-        are_probabilities: bool,
         loss: Callable[..., Tensor] | None,
         step: Callable[..., object] | None,
     ) -> None:
         self._runner, self._target, self._rate = runner, runner.target, rate
-        self._are_probabilities, self._loss, self._step = are_probabilities, loss, step
+        self._loss, self._step = loss, step
         oracle, weights = self._target.project.config.oracle, list(self._target.model.parameters())
         if loss is None and step is None and oracle not in ("classes", "numbers"):
             raise UserError(f"There is no usual loss for the oracle {oracle!r}. Give your own, with --loss or --step.")
@@ -99,7 +102,4 @@ class Trainer:
         outputs: Any = self._target.read(raw, batch)
         if self._target.project.config.oracle == "numbers":
             return mse_loss(outputs, labels.to(outputs).view_as(outputs))
-        if outputs.shape[1] == 1:
-            single = binary_cross_entropy if self._are_probabilities else binary_cross_entropy_with_logits
-            return single(outputs[:, 0], labels.to(outputs))
-        return cross_entropy(outputs.clamp(min=1e-38).log() if self._are_probabilities else outputs, labels)
+        return cross_entropy(as_logits(outputs, bool(self._target.project.config.probabilities)), labels)

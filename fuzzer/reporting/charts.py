@@ -66,7 +66,7 @@ def charts(digest: Digest) -> Iterator[Chart]:
         axes.plot(*digest.radius_curve, color=RED)
         axes.fill_between(*digest.radius_curve, color=RED, alpha=0.15)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        yield _chart(axes, "Radius curve", "The share of all executions that failed within each distance.")
+        yield _chart(axes, "Radius curve", "The share of all mutants that failed within each distance.")
 
     for name, hits in digest.hits.items():
         axes, count = _axes("step of the window"), digest.manifest.weights[name].shape[0]

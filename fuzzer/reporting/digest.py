@@ -46,6 +46,7 @@ class Share(NamedTuple):
 class Digest:
     def __init__(self, reader: Reader) -> None:
         self.reader, self.manifest, self.status = reader, reader.manifest(), reader.status()
+        self.mutants = max(self.status.executions - reader.counters().backward, 1)
         self.classes: list[str] | None = self.manifest.config["classes"]
         self.history: list[Figures] = reader.figures_over_time()
         self.originals = [test for _, test in islice(reader.tests("queue"), len(self.manifest.seeds))]
@@ -115,15 +116,16 @@ class Digest:
     def radius_curve(self) -> tuple[list[float], list[float]] | None:
         """The share of all mutants that failed within each distance."""
         counts = self.reader.counters().failures_by_distance
-        if not any(counts) or not self.status.executions:
+        # A campaign that an earlier release began has not counted all of its failures.
+        if not any(counts) or sum(counts) < self.status.failures - self.status.shrunk:
             return None
         last = max(place for place, count in enumerate(counts) if count) + 1
-        return [0.0, *DISTANCE_EDGES[:last]], [0.0, *np.cumsum(counts[:last]) / self.status.executions]
+        return [0.0, *DISTANCE_EDGES[:last]], [0.0, *np.cumsum(counts[:last]) / self.mutants]
 
     def measures(self) -> dict[str, str]:
         status, medium = self.status, self.manifest.form.medium
-        rate = (status.failures - status.shrunk) / max(status.executions, 1)
-        found = {"Adversary rate": f"{rate:.2%} of the executions failed"}
+        rate = (status.failures - status.shrunk) / self.mutants
+        found = {"Adversary rate": f"{rate:.2%} of the mutants failed"}
         if self.radius_curve is not None:
             radii, rates = self.radius_curve
             found["Area under the radius curve"] = (

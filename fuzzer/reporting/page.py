@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fuzzer.gate.marks import ERRORS, Marks, read_marks
+from fuzzer.gate.marks import ERRORS, Marks, mark_of, read_marks
 from fuzzer.reporting.charts import charts
 from fuzzer.reporting.digest import Digest, Fault
 from fuzzer.reporting.exhibits import exhibit, text_diff
@@ -78,7 +78,7 @@ def _card(digest: Digest, fault: Fault, marks: Marks, folder: Path) -> dict[str,
         "delta": ", ".join(f"{name} +{len(features):,}" for name, features in test.delta.items()),
         "parting": digest.parting(test),
         "steps": original.path.shape[0],
-        "mark": marks.get(str(fault.number), marks.get(fault.name)),
+        "mark": mark_of(marks, fault.name, fault.number),
         "command": shlex.join(["tracefuzz", "replay", str(folder), "--only", fault.name]),
     }
 

@@ -13,7 +13,7 @@ from mutators.recipes import integers, rows_where, weighted_choice
 
 _ELITE = 4
 # The lowest-loss tests are kept for this many unmet conditions of each criterion at a time.
-_MOST_FOLLOWED = 256
+_MOST_FOLLOWED, _MOST_VALUES_KEPT = 256, 2**25
 
 
 class _Unmet:
@@ -23,7 +23,7 @@ class _Unmet:
         self._arena, self.name = arena, name
         unmet = rows_where(arena.uncovered(name))
         order = torch.randperm(len(unmet), generator=arena.generator, device=unmet.device)
-        self.conditions = unmet[order[:_MOST_FOLLOWED]]
+        self.conditions = unmet[order[: min(_MOST_FOLLOWED, _MOST_VALUES_KEPT // (_ELITE * arena.mutator.width) + 1)]]
         self.losses = torch.full((len(self.conditions), _ELITE), torch.inf, device=unmet.device)
         self.elite = arena.mutator.unchanged(unmet.new_zeros(self.losses.numel()))
 
@@ -43,7 +43,7 @@ class _Unmet:
             self.elite.origins[where], self.elite.parameters[where] = recipes.origins, recipes.parameters
 
     def open_places(self) -> list[int]:
-        is_open = self._arena.uncovered(self.name)[self.conditions] & self.losses[:, 0].isfinite()
+        is_open = (self._arena.uncovered(self.name)[self.conditions] & self.losses[:, 0].isfinite()).tolist()
         return [place for place in self.losses[:, 0].argsort(stable=True).tolist() if is_open[place]]
 
 

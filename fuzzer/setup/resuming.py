@@ -39,6 +39,7 @@ def reload_target(folder: Path, settings: dict[str, Any], is_driver_only: bool =
     if changed := [names[key] for key, before in manifest.fingerprints.items() if now[key] != before]:
         raise UserError(f"Cannot resume: {' and '.join(changed)} changed since the campaign started. {_WAY_OUT}")
 
+    target.place_lengths(Batch.of(originals[:1], target.device))
     before = Execution(stacked_outputs([test.output for _, test in tests], target.device))
     try:
         with torch.inference_mode(), full_precision():

@@ -22,7 +22,7 @@ from fuzzer.model.calling import Outputs
 from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution, Reading, Runner
 from fuzzer.model.target import Target, choose_device
-from fuzzer.oracles import Oracle
+from fuzzer.oracles import ClassOracle, Oracle
 from fuzzer.project import Project
 from fuzzer.search import Arena
 from fuzzer.setup import probe
@@ -149,6 +149,7 @@ def load_subject(
         mutation=mutator.options.model_dump(mode="json"),
         search=parts.search_options(target.project, mutator).model_dump(mode="json"),
         tolerance=oracle.tolerance,
+        probabilities=oracle.are_probabilities if isinstance(oracle, ClassOracle) else None,
     )
     left_out, untried = len(tried) - len(seeds), len(given.items) - len(tried)
     is_labelled = any(label is not None for label in given.labels)

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 import lmdb
 
-from fuzzer.errors import CampaignError, UserError
+from fuzzer.errors import StoreError, UserError
 
 _FIRST_MAP_SIZE = 2**26
 _READ_ALL = """
@@ -162,8 +162,8 @@ class Database:
     def _unreadable(self, error: lmdb.Error) -> UserError:
         return UserError(f"{self._path} is damaged, or is not a campaign's store ({error}). Restore it from a copy.")
 
-    def _unwritable(self, error: lmdb.Error) -> CampaignError:
-        return CampaignError(
+    def _unwritable(self, error: lmdb.Error) -> StoreError:
+        return StoreError(
             f"Cannot write to {self._path} ({error}); the disk may be full. "
             "All that was shown so far is saved. Make room, then go on with 'tracefuzz resume'."
         )

@@ -238,7 +238,7 @@ class Counters(Struct):
 
     next_test: int = 0
     next_job: int = 0
-    last_merged: dict[int, int] = {}
-    """Each worker's latest job that has been counted."""
+    backward: int = 0
+    """Executions that stand for backward passes, and so for no mutant."""
     failures_by_distance: list[int] = []
     """All that were seen, counted up to each of `fuzzer.measures.DISTANCE_EDGES`."""

@@ -102,6 +102,11 @@ class Ascent(Search):
     def labels(self, climbers: Climbers) -> Tensor:
         return self.oracle.labels.index_select(0, climbers.origins)
 
+    def normalised(self, climbers: Climbers, gradients: Tensor) -> Tensor:
+        """Divided by their root mean square."""
+        sizes = self.mutator.sizes(climbers.origins)[:, None]
+        return gradients / (gradients.norm(dim=1, keepdim=True) / sizes.sqrt() + 1e-5)
+
     def _finish(self, climbers: Climbers, rows: Tensor, evaluate: Evaluate) -> Tensor:
         chosen = climbers[rows]
         evaluation = evaluate(self.mutator.recipes(chosen.origins, chosen.changes))
@@ -122,16 +127,7 @@ class Ascent(Search):
             moves = self.move(run, self.oracle.logits(evaluation.outputs), gradients).nan_to_num_(0, 0, 0)
             climbers.changes.index_copy_(0, rows, self.mutator.confine(run.origins, moves.add_(run.changes)))
             climbers.steps[rows] += 1
-        return rows[self.is_over(evaluation)]
-
-    def is_over(self, evaluation: Evaluation) -> Tensor:
-        return evaluation.verdict.failed
-
-
-def normalised(gradients: Tensor) -> Tensor:
-    """Divided by their root mean square. A smaller input's padding is zero, and does not count."""
-    counts = gradients.sign().abs_().sum(1, keepdim=True).clamp_(min=1)
-    return gradients / (gradients.norm(dim=1, keepdim=True) / counts.sqrt() + 1e-5)
+        return rows[evaluation.verdict.failed]
 
 
 def neuron_sum(neurons: Trace, picks: Tensor) -> Tensor:

@@ -15,9 +15,8 @@ class Patches:
 
     def __init__(self, originals: Items, shape: tuple[int, int], device: torch.device) -> None:
         self._planes = torch.tensor([np.shape(original)[-2:] for original in originals], device=device)
-        self.sizes = torch.tensor([np.size(original) for original in originals], device=device)
         self._shape = torch.tensor(shape, device=device)
-        self._places = torch.arange(int(self.sizes.max()), device=device, dtype=torch.int32)
+        self._places = torch.arange(max(map(np.size, originals)), device=device, dtype=torch.int32)
 
     def masks(self, origins: Tensor, draws: Tensor) -> Tensor:
         """For each original, the rectangle that a whole number names."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from abstraction import Trace
 from fuzzer.errors import UserError
 from fuzzer.search.gradients import constraints
-from fuzzer.search.gradients.ascent import AscentOptions, Climbers, neuron_sum, normalised
+from fuzzer.search.gradients.ascent import AscentOptions, Climbers, neuron_sum
 from fuzzer.search.gradients.neurons import NeuronAscent
 from fuzzer.search.search import Arena
 from mutators import Mutator
@@ -75,9 +75,9 @@ class DeepXplore(NeuronAscent):
         return torch.zeros(len(origins), self.mutator.width, device=origins.device)
 
     def move(self, climbers: Climbers, logits: Tensor, gradients: Tensor) -> Tensor:
-        direction, constraint = normalised(gradients[:, 0]), self.options.constraint
+        direction, constraint = self.normalised(climbers, gradients[:, 0]), self.options.constraint
         if constraint == "lighting":
-            direction = constraints.lighting(direction, self._patches.sizes[climbers.origins], self._is_photo)
+            direction = constraints.lighting(direction, self.mutator.sizes(climbers.origins), self._is_photo)
         elif constraint == "occlusion":
             direction = direction * self._patches.masks(climbers.origins, climbers.notes[:, 1])
         elif constraint == "blackout":

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from abstraction import Trace
 from abstraction.neurons import SCALED
-from fuzzer.search.gradients.ascent import AscentOptions, Climbers, neuron_sum, normalised
+from fuzzer.search.gradients.ascent import AscentOptions, Climbers, neuron_sum
 from fuzzer.search.gradients.neurons import NeuronAscent
 from fuzzer.search.search import Arena, Evaluation
 from mutators import Mutator
@@ -75,7 +75,7 @@ class DLFuzz(NeuronAscent):
         return rivals.sum(1, keepdim=True) - own + self.options.weight * neuron_sum(neurons, picks)[:, None]
 
     def move(self, climbers: Climbers, logits: Tensor, gradients: Tensor) -> Tensor:
-        return self.options.step * normalised(gradients[:, 0])
+        return self.options.step * self.normalised(climbers, gradients[:, 0])
 
     def observe(self, climbers: Climbers, evaluation: Evaluation) -> None:
         active = self.coverage.active(evaluation.summary(self.guide))

@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from abstraction.neurons import VALUE
-from fuzzer.search.gradients.ascent import AscentOptions, Climbers, normalised
+from fuzzer.search.gradients.ascent import AscentOptions, Climbers
 from fuzzer.search.gradients.neurons import NeuronAscent
 from fuzzer.search.search import Arena
 from mutators import Mutator
@@ -39,4 +39,4 @@ class Test4Deep(NeuronAscent):
     def move(self, climbers: Climbers, logits: Tensor, gradients: Tensor) -> Tensor:
         # The penalty's gradient needs no backward pass.
         outward = climbers.changes / climbers.changes.norm(dim=1, keepdim=True).clamp_(min=1e-12)
-        return self.options.step * normalised(gradients[:, 0] - self.options.lambda2 * outward)
+        return self.options.step * self.normalised(climbers, gradients[:, 0] - self.options.lambda2 * outward)
