@@ -14,6 +14,7 @@ from PIL import Image
 import fuzzer
 from abstraction import CRITERIA, Trace, distil, incidence, paired_similarity, similarity_matrix
 from tests.support import ROOT, cli, cli_json, run
+from tests.test_shrinking import planted
 
 ROWS = st.lists(st.lists(st.integers(-1, 11), min_size=4, max_size=4), min_size=1, max_size=12)
 CELL = st.tuples(st.sampled_from([-(2**40), 0, 1, 2**40]), st.integers(0, 1))
@@ -112,3 +113,12 @@ def test_distilled_text_stays_as_it_was(shared, tmp_path):
     result = fuzzer.coverage(config, tmp_path / "texts.txt", criteria=[], distil=tmp_path / "small")
     assert fuzzer.coverage(config, tmp_path / "small", criteria=[]).coverage == result.distilled.coverage
     assert "'=so dull" in (tmp_path / "small/index.csv").read_text()
+
+
+def test_a_table_with_its_columns_in_another_order_is_refused(tmp_path):
+    rows = "\n".join(f"{a},{b}" for a, b in np.random.default_rng(0).normal(size=(30, 2)))
+    for name, header in (("seeds", "age,income"), ("other", "income,age")):
+        (tmp_path / f"{name}.csv").write_text(f"{header}\n{rows}")
+    config = planted(tmp_path, "tabular", "seeds.csv", "excess = lambda rows: rows[:, 0]")
+    with pytest.raises(fuzzer.UserError, match="Make them the same"):
+        fuzzer.coverage(config, tmp_path / "other.csv", criteria=[])

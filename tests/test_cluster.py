@@ -22,7 +22,7 @@ from fuzzer.project import Project
 from fuzzer.setup.profiling import load_or_fit
 from fuzzer.setup.subject import load_subject
 from fuzzer.shipment import Shipment
-from tests.support import ROOT, TRACEFUZZ, add_code, assert_consistent, namespace_prefix, run
+from tests.support import ROOT, TRACEFUZZ, add_code, assert_consistent, cli, namespace_prefix, run
 
 
 def python(script, *args):
@@ -193,3 +193,9 @@ def test_cluster_yaml_fits_ray_s_schema(monkeypatch):
     assert (
         gpu["min_workers"] < gpu["max_workers"] and gpu["node_config"]["InstanceMarketOptions"]["MarketType"] == "spot"
     )
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:6399", "ray://127.0.0.1:6399", "http://127.0.0.1:8265"])
+def test_a_wrong_address_is_refused(address):
+    done = cli("status", "campaign", "--address", address)
+    assert done.returncode == 2 and "ray://HOST:10001" in done.stderr

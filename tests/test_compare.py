@@ -21,7 +21,7 @@ def test_each_strategy_gets_the_same_budget_and_seeds(toy, out, tmp_path):
 def test_the_command_prints_a_table(toy):
     done = cli("compare", toy, "--strategies", "random, deepstellar", "--time", "0.2s", "--repeats", 1)
     header, faults, *_ = done.stdout.splitlines()
-    assert header.split() == ["random", "deepstellar"] and faults.startswith("faults") and faults.count("±") == 2
+    assert header.split() == ["random", "deepstellar"] and faults.startswith("faults") and len(faults.split()) == 3
 
 
 def test_variants_and_every_strategy_s_guide_are_recorded_for_all(toy, out):

@@ -111,6 +111,7 @@ def test_a_run_fails_on_a_threshold_of_unmarked_faults(toy, out):
     ("settings", "broken", "is_marked"),
     [
         ({}, "0 * scores", False),
+        ({}, "-scores", False),
         ({}, "scores * torch.nan", True),
         ({"oracle": "numbers", "tolerance": 2, "seeds": "unlabelled.npy"}, "0 * scores + 1000", False),
     ],

@@ -47,7 +47,7 @@ class Bench:
             self.criteria = parts.build_criteria(subject.project, self.abstraction)
 
     def open(self, name: str | Path) -> Source:
-        return open_inputs(self.subject.project, name, self.subject.sources["seeds"].medium)
+        return open_inputs(self.subject.project, name, self.subject.form)
 
     def tables(self, source: Source, names: Sequence[str]) -> Iterator[tuple[Block, dict[str, csr_array]]]:
         """For each block, by criterion, which input reaches which feature."""

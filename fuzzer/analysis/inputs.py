@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fuzzer.config import Config
-from fuzzer.data.media import Medium
+from fuzzer.data.media import MEDIA, Medium
 from fuzzer.data.opening import open_source
 from fuzzer.data.source import Block, Source, in_groups
 from fuzzer.engine.pace import Pace
@@ -17,7 +17,7 @@ from fuzzer.model.runner import Execution, Reading, Runner
 from fuzzer.project import Project, from_here
 from fuzzer.setup.subject import run_items
 from fuzzer.store.campaign import Shelf, has_store, read_campaign
-from fuzzer.store.records import Sizes, unpack
+from fuzzer.store.records import Form, Sizes, unpack
 
 
 class _Shelved(Source):
@@ -57,14 +57,23 @@ class Subset(Source):
             start += len(labels)
 
 
-def open_inputs(project: Project, name: str | Path, medium: Medium, shelf: Shelf = "queue") -> Source:
-    """Whatever `seeds` could name, from the working directory; an exported folder; or a campaign's `shelf`."""
-    path = Path(name)
+def open_inputs(project: Project, name: str | Path, like: Form, shelf: Shelf = "queue") -> Source:
+    """Whatever `seeds` could name, from the working directory; an exported folder; or a campaign's `shelf`.
+
+    `like` is the seeds' form.
+    """
+    path, medium = Path(name), MEDIA[like.medium]
     if has_store(path):
         return _Shelved(path, shelf, medium)
     if not Path(name).exists() and ":" not in str(name):
         raise UserError(f"{name} does not exist. Give a file, a folder or a campaign.")
-    return open_source(project, "inputs", from_here(str(name)), medium)
+    source = open_source(project, "inputs", from_here(str(name)), medium)
+    are_named = like.features and not like.dtype  # An array's columns are only numbered.
+    if source.is_named_table and are_named and source.form.features != like.features:
+        raise UserError(
+            f"The seeds have the columns {like.features}, and {name} has {source.form.features}. Make them the same."
+        )
+    return source
 
 
 def run_source(

@@ -171,7 +171,10 @@ def shrink(
     """Make each fault's smallest failure smaller still."""
     execute(
         lambda _: fuzzer.shrink(campaign, executions=executions, workers=workers),
-        lambda console, result: _show_status(console, result, campaign),
+        lambda console, result: console.print(
+            f"Shrinking has made {result.shrunk:,} smaller failures. The median fault's now differs from its "
+            f"original by {result.change or 0:.3g}, relatively."
+        ),
         as_json,
     )
 
@@ -222,6 +225,7 @@ def compare(
     options: Any = {"executions": executions, "time": time, "repeats": repeats, "workers": workers, "out": out}
 
     def show(console: Console, result: Any) -> None:
+        console.width = console.width if console.is_terminal else 1000
         console.print(compared(result), soft_wrap=False)
         if result.picture:
             console.print(f"Curves: {result.picture}")

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -65,9 +66,14 @@ def execute(
 class _Notes(logging.Handler):
     def __init__(self, output: Console) -> None:
         super().__init__()
-        self._output = output
+        self._output, self._warned = output, set[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING and Path(record.pathname).parent.name == "setup":
+            # A command that sets a model up many times says each thing about it once.
+            if record.getMessage() in self._warned:
+                return
+            self._warned.add(record.getMessage())
         self._output.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
 
 

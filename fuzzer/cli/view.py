@@ -100,7 +100,10 @@ def compared(comparison: "Comparison") -> Table:
     )
     for key, digits in (counts | dict.fromkeys([*comparison.criteria, "distance", "change"], 3)).items():
         spreads = (contender.figures.get(key) for contender in comparison.strategies.values())
-        cells = (f"{each.mean:,.{digits}f} ± {each.deviation:,.{digits}f}" if each else "" for each in spreads)
+        cells = (
+            f"{each.mean:,.{digits}f}" + f" ± {each.deviation:,.{digits}f}" * (len(each.runs) > 1) if each else ""
+            for each in spreads
+        )
         table.add_row(Text(key.replace("natural_", "natural ")), *cells)
     return table
 

@@ -87,9 +87,9 @@ class Chair:
                     self._losses, self._executions = self._losses * (executions == self._executions), executions
             return self._session
 
-    def leave(self, session: Session, worker: int) -> None:
+    def leave(self, session: Session, worker: int, will_return: bool) -> None:
         with suppress(HeadLost):  # A new head has no workers yet.
-            session.ask("leave", worker)
+            session.ask("leave", worker, will_return)
 
     def close(self) -> None:
         """Frees the campaign now; a killed actor would hold it a moment longer."""

@@ -92,6 +92,8 @@ class Crew:
             stack.callback(self.close)  # Before the head, which a post would otherwise rebuild.
             for post in self._posts:
                 post.serve(chair, reports.put)
+            if not self._expected:  # The wait may be long, and whoever started the campaign need not sit through it.
+                on_progress(chair.session().ask("report"))
             self._gather(lambda post: post.is_briefed)
             latest, next_round = None, 0.0
             while not any(post.has_seen_the_end for post in self._posts):
@@ -161,8 +163,8 @@ class Crew:
             self._next_warning = waited + _BETWEEN_WARNINGS
             free = {name: sum(node.get(name, 0) for node in _free_resources()) for name in ("CPU", "GPU")}
             message = (
-                f"{waiting} of {len(self._posts)} workers are waiting for {self._placement.describe()} each; "
-                f"the cluster has {free['GPU']:g} GPU and {free['CPU']:g} CPU free."
+                f"{waiting} of {len(self._posts)} workers are starting, or waiting for {self._placement.describe()} "
+                f"each; the cluster has {free['GPU']:g} GPU and {free['CPU']:g} CPU free."
             )
             if time.monotonic() - self._last_staffed > _LONGEST_WITHOUT_WORKERS:
                 raise CampaignError(f"{message} That has lasted an hour. Add nodes, and go on with 'tracefuzz resume'.")

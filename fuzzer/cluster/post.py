@@ -133,8 +133,8 @@ class Post(threading.Thread):
                 # The rest is promised to others, who may yet be lost.
                 if self._agency.is_over.wait(_IDLE_SECONDS):
                     raise Dismissed
-        except (Lost, UserError, CampaignError):
-            chair.leave(self._head, self.number)
+        except (Lost, UserError, CampaignError) as error:
+            chair.leave(self._head, self.number, isinstance(error, Lost) and not error.is_node_gone)
             raise
         self.has_seen_the_end = True
         raise Dismissed

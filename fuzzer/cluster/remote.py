@@ -13,7 +13,7 @@ import ray
 
 from fuzzer.cluster import hosted, transfer
 from fuzzer.cluster.session import ray_session
-from fuzzer.errors import CampaignError, explain
+from fuzzer.errors import CampaignError, UserError, explain
 from fuzzer.project import Project
 from fuzzer.shipment import Shipment, hosted_folder
 from fuzzer.store.records import Status
@@ -53,7 +53,7 @@ class HeadNode:
     def follow(self, order: hosted.Order, detach: bool, on_progress: Callable[[Status], None]) -> Status:
         """Submits a Ray job, which goes on if this process is lost. Ctrl-C stops it."""
         job = transfer.on_node(self._node, hosted.submit, order)
-        _log.info(f"The campaign is Ray job {job}, in {order.folder} on the head node.")
+        _log.info(f"Submitted as Ray job {job}, for {order.folder} on the head node. To end it: ray job stop {job}")
         notes_shown, is_stopping = 0, False
         while True:
             try:
@@ -83,6 +83,9 @@ def head_node(address: str) -> Iterator[HeadNode]:
     with ray_session(address):
         try:
             yield HeadNode()
+        except UserError as error:
+            advice = f" With that command, give --address {address} too." if "'tracefuzz " in str(error) else ""
+            raise UserError(f"{error}{advice}") from error
         except (ray.exceptions.RayError, ConnectionError) as error:
             raise CampaignError(
                 f"The cluster at {address} failed: {explain(error)}. Its head node needs this version of tracefuzz. "

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 import subprocess
 import threading
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import psutil
 import ray
@@ -47,7 +49,13 @@ def ray_session(address: str | None, cpus: int = 1, gpus: int = 0) -> Iterator[s
 
 
 def _join(address: str, tries: int = 3) -> None:
+    place = urlsplit(address if "://" in address else f"//{address}")
     try:
+        if place.scheme.startswith("http"):
+            raise ValueError("that is a dashboard's address")
+        if place.port is not None:
+            # Where nothing listens, Ray would go on trying for minutes, deaf to Ctrl-C.
+            socket.create_connection((place.hostname, place.port), timeout=10).close()
         ray.init(address, **_QUIET)
     except Exception as error:
         # Now and then, the process that a head node starts for each ray:// client dies as it is forked.

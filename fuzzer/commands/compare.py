@@ -70,7 +70,10 @@ def compare(
     if out is not None and is_occupied(Path(out)):
         raise UserError(f"{out} already exists. Give --out a new folder.")
     for name in strategies:  # Before the first of what may be hours of runs.
-        check(config, set=settings[name])
+        try:
+            check(config, set=settings[name])
+        except UserError as error:
+            raise UserError(f"For {name}: {error}") from error
     contenders, guides = {}, []
     with TemporaryDirectory(prefix="tracefuzz-") as scratch:
         for name in dict.fromkeys(strategies):

@@ -16,14 +16,12 @@ from abstraction import Trace
 from abstraction.detection import Detector, References, StepGaussians
 from abstraction.detection.detector import Answers, Facts, Method, threshold_for
 from abstraction.detection.gaussians import Seen
-from fuzzer import parts
 from fuzzer.analysis.bench import Bench, subject_for_analysis
 from fuzzer.analysis.inputs import Subset, open_inputs
 from fuzzer.analysis.watching import Watcher
 from fuzzer.commands.folders import appearing_whole, require_free
 from fuzzer.commands.run import as_user_errors
 from fuzzer.config import read_config, suggestion
-from fuzzer.data.media import MEDIA
 from fuzzer.data.source import Source, reading
 from fuzzer.engine.pace import Pace
 from fuzzer.errors import UserError
@@ -31,7 +29,7 @@ from fuzzer.model.runner import Runner
 from fuzzer.model.target import Target, choose_device
 from fuzzer.project import Project, from_here
 from fuzzer.setup.subject import Subject
-from fuzzer.store.records import Batching, Sizes, Value, pack, unpack
+from fuzzer.store.records import Batching, Form, Sizes, Value, pack, unpack
 from mutators import Batch
 
 _log = logging.getLogger("tracefuzz")
@@ -61,6 +59,7 @@ class _Loading(msgspec.Struct):
     config: dict[str, Any]
     root: str
     """From the detector's folder."""
+    form: Form
     batching: Batching
     sizes: Sizes
     example: Value
@@ -110,7 +109,7 @@ def detect_fit(
             else min(max(int(_HELD_OUT * count), math.ceil(1 / false_alarms)), int(_MOST_HELD_OUT * count))
         )
         fitting = Subset(benign, order[held:])
-        held_out = Subset(benign, order[:held]) if calibrate is None else open_inputs(project, calibrate, benign.medium)
+        held_out = Subset(benign, order[:held]) if calibrate is None else open_inputs(project, calibrate, subject.form)
         _log.info(f"Fitting to {count - held:,} inputs of {benign.name}...")
         scorer: StepGaussians | References
         if method == "gaussian":
@@ -125,7 +124,7 @@ def detect_fit(
                     threshold, held = threshold_for(unseen, false_alarms), len(unseen)
         else:
             assert adversarial is not None
-            attacked = open_inputs(project, adversarial, benign.medium, "failures")
+            attacked = open_inputs(project, adversarial, subject.form, "failures")
             held_out = Subset(benign, order[: min(held, _MOST_FOR_CLASSIFIER)]) if calibrate is None else held_out
             scorer = _references(subject, method, watcher, None if speak else fitting)
             similarities = [watcher.similarities(scorer, source) for source in (held_out, attacked)]
@@ -133,7 +132,7 @@ def detect_fit(
     root, example = os.path.relpath(project.root.resolve(), folder.resolve()), pack(subject.runner.example.items()[0])
     settings = project.config.model_dump(mode="json", exclude_defaults=True)
     speak = speaking and (os.path.relpath(speaking, project.root) if os.path.isabs(speaking) else speaking)  # noqa: PTH117
-    loading = _Loading(settings, root, subject.runner.batching, subject.sizes, example, speak)
+    loading = _Loading(settings, root, subject.form, subject.runner.batching, subject.sizes, example, speak)
     chosen: Any = method
     facts = Facts(
         method=chosen,
@@ -156,7 +155,7 @@ def detect_score(detector: str | Path, inputs: str | Path, *, set: Mapping[str, 
         with reading(f"the detector in {folder}", "Fit it with 'tracefuzz detect fit'."):
             loading = msgspec.convert(Detector.load(folder).facts.project, _Loading)
         project = Project(read_config(loading.config, set or {})[0], (folder / loading.root).resolve())
-        source = open_inputs(project, inputs, MEDIA[parts.kind_class(project).medium], "failures")
+        source = open_inputs(project, inputs, loading.form, "failures")
         target = Target(project, choose_device(project.config.device))
         fitted = Detector.load(folder, target.device)
         fitted.require(target.model)
@@ -218,6 +217,8 @@ def _seen(watcher: Watcher, source: Source) -> Iterator[Seen]:
 
 def _references(subject: Subject, measure: Any, watcher: Watcher, benign: Source | None) -> References:
     abstraction, device = Bench(subject).abstraction, subject.target.device
+    if measure == "ttsim" and not len(abstraction.chain.transitions):
+        raise UserError("This model's trace is a single step, so it has no transitions to compare. Use --method stsim.")
     nothing = torch.zeros(0, 1, len(abstraction.components), dtype=torch.int64, device=device)
     references = References.of(abstraction, measure, Trace(nothing), nothing[:, 0, 0])
     for seen in _seen(watcher, benign) if benign else ():

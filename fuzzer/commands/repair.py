@@ -15,10 +15,10 @@ from msgspec import Struct
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from fuzzer import parts
+from fuzzer.analysis.inputs import open_inputs
 from fuzzer.commands.folders import write_whole
 from fuzzer.commands.run import as_user_errors
 from fuzzer.config import Duration, Section, validate
-from fuzzer.data.opening import open_source
 from fuzzer.errors import UserError
 from fuzzer.gate.suite import project_root
 from fuzzer.model.runner import Runner
@@ -78,8 +78,10 @@ def repair(
     started, path = monotonic(), Path(out)
     given = {"time": time, "steps": steps, "executions": executions, "rate": rate, "seed": seed}
     options = validate(_Options, {name: value for name, value in given.items() if value is not None}, "the options")
-    if path.exists() or path.suffix != ".safetensors":
-        raise UserError(f"Give --out a new file that ends in .safetensors; {path} is not one. Nothing is overwritten.")
+    if path.exists():
+        raise UserError(f"{path} already exists. Nothing is overwritten, so give --out another name.")
+    if path.suffix != ".safetensors":
+        raise UserError(f"The weights are written as safetensors, so --out must end in that, and {path} does not.")
     with read_campaign(Path(campaign)) as reader:
         manifest, spent = reader.manifest(), reader.status().executions
     project = _for_auto(Project.stored(manifest, project_root(manifest, Path(campaign))))
@@ -97,7 +99,9 @@ def repair(
             )
         clean, held_out = _split(subject, options.seed)
         if test is not None:
-            source = open_source(project, "test", from_here(str(test)), subject.sources["seeds"].medium)
+            source = open_inputs(project, test, subject.form)
+            if all(label is None for label in source.labels(project.config)):
+                raise UserError(f"{test} has no labels, so it cannot measure accuracy. Add them, or leave out --test.")
             checked = read_examples(source, subject.runner)
             unseen = {digest(example.input) for example in checked}
             clean = [example for example in clean if digest(example.input) not in unseen]

@@ -87,6 +87,8 @@ def _model_settings(model: str | Path | None) -> dict[str, Any]:
         return {}
     if str(model).endswith(".safetensors"):
         return {"weights": str(Path(model).absolute())}
+    if ":" not in str(model):
+        raise UserError(f"--model is file.py:function, or weights in a .safetensors file, and {model} is neither.")
     return {"model": from_here(str(model)), "weights": None, "probabilities": None}
 
 
@@ -100,7 +102,11 @@ def _summed_up(name: str, tried: list[tuple[Case, Outcome]], marks: Marks, suite
     if unmarked:
         (case, outcome), classes = unmarked[0], suite.setting.config.get("classes")
         expected = answer_in_words(suite.setting.originals[case.seed].label, classes)
-        got = outcome.error or f"gives {answer_in_words(outcome.predicted, classes)} in place of {expected}"
+        got = (
+            outcome.error
+            or outcome.doubt
+            or f"gives {answer_in_words(outcome.predicted, classes)} in place of {expected}"
+        )
         return ReplayedFault(name, "remains", len(tried), len(unmarked), f"{recipe_in_words(case.recipe)}: {got}")
     mark = failing[0][2] if failing else None
     return ReplayedFault(name, mark.verdict if mark else "fixed", len(tried), 0, mark.note if mark else "")

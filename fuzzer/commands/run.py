@@ -207,7 +207,7 @@ def _budget(limits: Limits, guide: Sequence[str], recorded: Collection[str]) -> 
     goals = limits.until
     coverage = dict.fromkeys(guide, goals.coverage) if isinstance(goals.coverage, float) else goals.coverage or {}
     if unknown := [name for name in coverage if name not in recorded]:
-        raise UserError(f"'until.coverage' names {unknown[0]!r}, which is not among {', '.join(recorded)}.")
+        raise UserError(f"'until.coverage' names {unknown[0]!r}, and only these can be reached: {', '.join(recorded)}.")
     budget = Budget(limits.executions, limits.time, goals.faults, coverage, goals.plateau)
     return None if budget == Budget() else budget
 

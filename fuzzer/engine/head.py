@@ -99,9 +99,9 @@ class Head:
         self._commit(Changes())
         return self.report()
 
-    def leave(self, worker: int) -> None:
+    def leave(self, worker: int, will_return: bool = False) -> None:
         """What it was promised goes back into the budget."""
-        if member := self._roster.remove(worker):
+        if member := self._roster.remove(worker, will_return):
             member.status.rate = 0.0
             self._commit(Changes())
 

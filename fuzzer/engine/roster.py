@@ -33,21 +33,24 @@ class Member:
 
 
 class Roster(dict[int, Member]):
-    """By the workers' numbers. Time counts only while there is one."""
+    """By the workers' numbers. Time counts while there is one, or while one is being replaced on its own node."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__()
         self._seconds, self._since = seconds, 0.0
+        self._returning: set[int] = set()
 
     def seconds(self) -> float:
-        return self._seconds + (time.monotonic() - self._since if self else 0)
+        return self._seconds + (time.monotonic() - self._since if self or self._returning else 0)
 
     def add(self, member: Member) -> None:
         self._seconds, self._since = self.seconds(), time.monotonic()
         self[member.status.number] = member
+        self._returning.discard(member.status.number)
 
-    def remove(self, number: int) -> Member | None:
+    def remove(self, number: int, will_return: bool) -> Member | None:
         self._seconds, self._since = self.seconds(), time.monotonic()
+        self._returning = self._returning | {number} if will_return else self._returning - {number}
         return self.pop(number, None)
 
     def promised(self) -> int:

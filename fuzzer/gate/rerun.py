@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -30,6 +30,8 @@ class Outcome(NamedTuple):
     fails: bool
     predicted: Answer
     error: str | None
+    doubt: str | None
+    """Why it counts as failing whatever the mutant's own answer is."""
 
 
 @torch.inference_mode()
@@ -48,10 +50,16 @@ def rerun(target: Target, setting: Setting, cases: Sequence[Case]) -> Iterator[O
             raise
         except Exception as error:
             raise UserError(f"The model fails on the originals: {explain(error)}. Check 'preprocess'.") from error
-        outputs, unsound = before.outputs, _unsound_originals(target, setting, before)
+        outputs = before.outputs
         labels = [original.label for original in setting.originals.values()]
         _require_same_sort(target, labels, outputs)
         oracle = parts.build_oracle(target.project, labels, outputs, target.device)
+        wrong = oracle.wrong_originals(outputs).nonzero()[:, 0].tolist()
+        doubts = dict.fromkeys(wrong, "the model now gets its original wrong") | _drifted(target, setting, outputs)
+        verdict = oracle.verdict(outputs, torch.arange(len(labels), device=target.device), list(before.errors))
+        broken = dict.fromkeys(
+            (verdict.outcome < 0).nonzero()[:, 0].tolist(), "On its original, the model raises or gives NaN"
+        )
         for group in in_groups(cases, _AT_ONCE):
             items = [case.read() for case in group]
             deaths = {row: _dies(target, items[row]) for row, case in enumerate(group) if case.is_deadly}
@@ -70,24 +78,20 @@ def rerun(target: Target, setting: Setting, cases: Sequence[Case]) -> Iterator[O
             rows = zip(failed.tolist(), verdict.outcome.tolist(), oracle.answers(execution.outputs), strict=True)
             for row, (fails, outcome, answer) in enumerate(rows):
                 trouble = errors.get(row, "The output is not finite") if outcome < 0 else None
-                trouble = trouble or unsound.get(positions[group[row].seed])
-                yield Outcome(fails or trouble is not None, None if trouble else answer, trouble)
+                origin = positions[group[row].seed]
+                trouble, doubt = trouble or broken.get(origin), None if fails else doubts.get(origin)
+                yield Outcome(bool(fails or trouble or doubt), None if trouble else answer, trouble, doubt)
 
 
-def _unsound_originals(target: Target, setting: Setting, execution: Execution) -> dict[int, str]:
-    """By origin, why a mutant's agreeing with its original would prove nothing."""
-    reasons, outputs, config = {}, execution.outputs, target.project.config
-    for origin, original in enumerate(setting.originals.values() if isinstance(outputs, torch.Tensor) else ()):
-        output = torch.as_tensor(outputs[origin]).cpu()
-        if not output.isfinite().all():
-            reasons[origin] = "The output for its original is not finite"
-        elif config.oracle == "numbers":
-            label, earlier = torch.tensor(original.label), torch.tensor(original.answer)
-            if output.numel() != earlier.numel() or (output - label).abs().max() > (earlier - label).abs().max() + (
-                config.tolerance or 0
-            ):
-                reasons[origin] = "The output for its original has grown worse by more than the tolerance"
-    return reasons | {origin: f"On its original: {error}" for origin, error in execution.errors.items()}
+def _drifted(target: Target, setting: Setting, outputs: Any) -> dict[int, str]:
+    """A number is judged beside the new output for its original, which must not have gone astray itself."""
+    config, doubts = target.project.config, {}
+    for origin, original in enumerate(setting.originals.values() if config.oracle == "numbers" else ()):
+        label, earlier, output = torch.tensor(original.label), torch.tensor(original.answer), outputs[origin].cpu()
+        allowed = (earlier - label).abs().max() + (config.tolerance or 0)
+        if output.numel() != earlier.numel() or (output - label).abs().max() > allowed:
+            doubts[origin] = "the output for its original has grown worse by more than the tolerance"
+    return doubts
 
 
 def _require_same_sort(target: Target, labels: list[Answer], outputs: object) -> None:

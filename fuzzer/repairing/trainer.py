@@ -16,7 +16,7 @@ from fuzzer.repairing.examples import Example
 from mutators import Batch
 from mutators.batch import batchable
 
-_WARM_UP = 0.02
+_WARM_UP, _MOST_SKIPPED = 0.02, 20
 _RUNNING_STATISTICS = nn.modules.batchnorm._NormBase
 
 
@@ -50,6 +50,7 @@ class Trainer:
         if step is None and any(weight.dtype == torch.float16 for weight in self._weights):
             raise UserError("Weights in float16 cannot be fine-tuned safely. Load the model in float32 for its repair.")
         self._optimiser = torch.optim.Adam(self._weights, rate, foreach=True)
+        self._has_learnt, self._skipped = False, 0
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -80,8 +81,15 @@ class Trainer:
                 self._step(self._target.model, self._target.prepare(batch), labels)
             else:
                 (self._loss_of(batch, labels) * len(batch) / len(examples)).backward()
-        if self._step is None and nn.utils.clip_grad_norm_(self._weights, 1.0).isfinite():
+        if self._step is not None:
+            return
+        if nn.utils.clip_grad_norm_(self._weights, 1.0).isfinite():
             self._optimiser.step()
+            self._has_learnt, self._skipped = True, 0
+        elif (skipped := self._skipped + 1) < _MOST_SKIPPED and self._has_learnt:
+            self._skipped = skipped
+        else:
+            raise UserError("The loss or its gradient is not finite. Check --loss, or lower --rate.")
 
     def _batches(self, examples: Sequence[Example]) -> Iterator[tuple[Batch, Any]]:
         """As the model can take them: of one shape, and padded only if that changes nothing."""

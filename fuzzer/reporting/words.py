@@ -5,7 +5,7 @@ from typing import Any
 from fuzzer.store.records import Answer
 
 _PHRASES = {
-    "translate": "shift {:.2g} pixels",
+    "translate": "translate {:.2g} pixels",
     "scale": "scale by {:.3g}",
     "shear": "shear by {:.2g}",
     "rotate": "rotate {:.3g} degrees",
@@ -55,7 +55,7 @@ def _step(name: str, setting: Any) -> str:
         case {"values": count, "largest": largest}:
             return f"{operator_in_words(name)} on {count:,} values, by up to {largest} levels"
         case dict() if name == "shift":
-            return _listed([f"{feature} {amount:+.3g}" for feature, amount in setting.items()])
+            return _listed([f"{feature} {amount:+,.4g}" for feature, amount in setting.items()])
         case 1 if name == "pixels":
             return "1 pixel changed"
     # A user's own operator may have a built-in one's name, and another sort of setting.

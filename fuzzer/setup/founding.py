@@ -26,7 +26,7 @@ _log = logging.getLogger("tracefuzz")
 def found_campaign(
     folder: Path, subject: Subject, abstraction: Abstraction, budget: Callable[[list[str], list[str]], Budget]
 ) -> None:
-    """`budget` is given the names of the guiding criteria, and of all that are recorded."""
+    """`budget` is given the names of the guiding criteria, and of all that have something to cover."""
     criteria = parts.build_criteria(subject.project, abstraction)
     project = subject.target.project = subject.project.changed(guide=_usable_guide(subject.project, criteria))
     manifest = Manifest(
@@ -49,7 +49,11 @@ def found_campaign(
     )
     examiner = Examiner(subject.runner, subject.mutator, subject.oracle, abstraction, criteria)
     create_campaign(
-        folder, manifest, abstraction.to_bytes(), _originals(examiner), budget(manifest.config["guide"], list(criteria))
+        folder,
+        manifest,
+        abstraction.to_bytes(),
+        _originals(examiner),
+        budget(manifest.config["guide"], [name for name, each in criteria.items() if each.weights.any()]),
     )
 
 

@@ -77,7 +77,12 @@ def try_profiling(subject: Subject) -> None:
         # A window may lie beyond these few inputs, and yet within others.
         ranges = {name: each._replace(counts=each.counts.clamp(min=1e-9)) for name, each in ranges.items()}
         abstraction = replace(Abstraction.fit(lambda: traces, grid.components, grid.partitions), ranges=ranges)
-        criteria = build_criteria(subject.project, abstraction)
+        # A user's own weights are made for the real chain, and may not fit this small one.
+        options = {
+            name: {k: v for k, v in (given or {}).items() if not (k == "weights" and ":" in str(v))}
+            for name, given in subject.project.config.criteria.items()
+        }
+        criteria = build_criteria(subject.project.changed(criteria=options), abstraction)
         require_fit_search(subject, criteria)
 
 
