@@ -51,7 +51,9 @@ class Project:
     def path(self, name: str) -> Path:
         """In a copy, a file that was sent along comes before this machine's own."""
         if self.mirror is not None and name.startswith(("/", "~/")):
-            sent = self.mirror / (name.lstrip("/") if name[0] == "/" else HOME_LINK + name[1:])
+            sent = self.mirror / (
+                name.lstrip("/") if name[0] == "/" else (self.mirror / HOME_LINK).readlink() / name[2:]
+            )
             if sent.exists():
                 return sent
         return self.root / Path(name).expanduser()
