@@ -82,7 +82,7 @@ def mark(
     """Set findings aside, so that a gate fails only on the others."""
     execute(
         lambda _: fuzzer.mark(campaign, verdict, faults, note=note),
-        lambda console, marks: console.print(f"{campaign / 'marks.json'} now has {len(marks):,} marks."),
+        lambda console, marks: console.print(f"{campaign / 'marks.json'} is written. Marked findings: {len(marks):,}."),
         as_json,
     )
 
@@ -119,7 +119,7 @@ def repair(
         for title, cell in rows.items():
             table.add_row(title, *map(cell.format, proofs.values()))
         console.print(table, soft_wrap=False)
-        console.print(f"{result.rounds:,} rounds and {result.steps:,} steps, on {result.mutants:,} mutants.")
+        console.print(f"Rounds: {result.rounds:,}. Steps: {result.steps:,}. Mutants learnt from: {result.mutants:,}.")
         console.print(f"To try it: {shlex.join(['tracefuzz', 'replay', str(campaign), '--model', result.path])}")
 
     execute(

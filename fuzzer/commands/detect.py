@@ -1,28 +1,22 @@
 """Fitting a detector of adversarial inputs, and scoring inputs with it."""
 
-import logging
-import math
 import os
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
-import torch
-from scipy.stats import binom
 
-from abstraction import Trace
-from abstraction.detection import Detector, References, StepGaussians
-from abstraction.detection.detector import Answers, Facts, Method, threshold_for
-from abstraction.detection.gaussians import Seen
-from fuzzer.analysis.bench import Bench, subject_for_analysis
-from fuzzer.analysis.inputs import Subset, open_inputs
+from abstraction.detection import Detector, References
+from abstraction.detection.detector import Answers, Facts, Method
+from fuzzer.analysis.bench import subject_for_analysis
+from fuzzer.analysis.fitting import fit_gaussians, fit_references
+from fuzzer.analysis.inputs import open_inputs
 from fuzzer.analysis.watching import Watcher
 from fuzzer.commands.folders import appearing_whole, require_free
 from fuzzer.commands.run import as_user_errors
 from fuzzer.config import read_config, suggestion
-from fuzzer.data.source import Source, reading
+from fuzzer.data.source import reading
 from fuzzer.engine.pace import Pace
 from fuzzer.errors import UserError
 from fuzzer.model.runner import Runner
@@ -32,10 +26,7 @@ from fuzzer.setup.subject import Subject
 from fuzzer.store.records import Batching, Form, Sizes, Value, pack, unpack
 from mutators import Batch
 
-_log = logging.getLogger("tracefuzz")
-_HELD_OUT, _MOST_HELD_OUT = 0.2, 0.5
-_MOST_FOR_CLASSIFIER = 9000
-_UNLIKELY = _FALSE_ALARMS = 0.01
+_FALSE_ALARMS = 0.01
 
 
 class Fitted(msgspec.Struct):
@@ -86,7 +77,6 @@ def detect_fit(
     folder = Path(out)
     require_free(folder)
     _require_options(method, false_alarms, adversarial, speak)
-    false_alarms = false_alarms or _FALSE_ALARMS
     with as_user_errors():
         subject = subject_for_analysis(config, set)
         project, target = subject.project, subject.target
@@ -99,36 +89,12 @@ def detect_fit(
             )
         speaking = speak and from_here(speak)
         watcher = Watcher(subject.runner, subject.sizes, answers, project.load("speak", speaking) if speaking else None)
-        benign = subject.sources.get("train", subject.sources["seeds"])
-        count = sum(1 for _ in benign.labels(project.config))
-        # Drawn by position, so that data which is sorted by class is held out evenly.
-        order = sorted(range(count), key=lambda position: zlib.crc32(str(position).encode()))
-        held = (
-            0
-            if calibrate is not None
-            else min(max(int(_HELD_OUT * count), math.ceil(1 / false_alarms)), int(_MOST_HELD_OUT * count))
-        )
-        fitting = Subset(benign, order[held:])
-        held_out = Subset(benign, order[:held]) if calibrate is None else open_inputs(project, calibrate, subject.form)
-        _log.info(f"Fitting to {count - held:,} inputs of {benign.name}...")
-        scorer: StepGaussians | References
-        if method == "gaussian":
-            if calibrate is None:
-                threshold_for(torch.zeros(held), false_alarms)  # Its refusal should come before the long part.
-            scorer, scores = StepGaussians.fit(lambda: _seen(watcher, fitting)).calibrated(_seen(watcher, held_out))
-            threshold, held = threshold_for(scores, false_alarms), len(scores)
-            if calibrate is None and "train" in subject.sources:
-                unseen = torch.cat([scorer.score(seen) for seen in _seen(watcher, subject.sources["seeds"])])
-                if _are_too_many(int((unseen > threshold).sum()), len(unseen), false_alarms):
-                    _log.warning("The model treats 'train' unlike the seeds, so the threshold is set on those.")
-                    threshold, held = threshold_for(unseen, false_alarms), len(unseen)
+        held_out = None if calibrate is None else open_inputs(project, calibrate, subject.form)
+        if adversarial is None:
+            fit = fit_gaussians(subject, watcher, false_alarms or _FALSE_ALARMS, held_out)
         else:
-            assert adversarial is not None
             attacked = open_inputs(project, adversarial, subject.form, "failures")
-            held_out = Subset(benign, order[: min(held, _MOST_FOR_CLASSIFIER)]) if calibrate is None else held_out
-            scorer = _references(subject, method, watcher, None if speak else fitting)
-            similarities = [watcher.similarities(scorer, source) for source in (held_out, attacked)]
-            scorer, threshold, held = scorer.trained(*similarities), 0.5, len(similarities[0])
+            fit = fit_references(subject, watcher, method, attacked, held_out)
     root, example = os.path.relpath(project.root.resolve(), folder.resolve()), pack(subject.runner.example.items()[0])
     settings = project.config.model_dump(mode="json", exclude_defaults=True)
     speak = speaking and (os.path.relpath(speaking, project.root) if os.path.isabs(speaking) else speaking)  # noqa: PTH117
@@ -136,7 +102,7 @@ def detect_fit(
     chosen: Any = method
     facts = Facts(
         method=chosen,
-        threshold=threshold,
+        threshold=fit.threshold,
         weights=target.fingerprint(),
         layer=target.layer,
         answers=answers,
@@ -144,8 +110,8 @@ def detect_fit(
         project=msgspec.to_builtins(loading),
     )
     with appearing_whole(folder) as partial:
-        Detector(scorer, facts).save(partial)
-    return Fitted(str(folder), method, threshold, len(fitting.rows), held)
+        Detector(fit.scorer, facts).save(partial)
+    return Fitted(str(folder), method, fit.threshold, fit.fitted_on, fit.calibrated_on)
 
 
 def detect_score(detector: str | Path, inputs: str | Path, *, set: Mapping[str, Any] | None = None) -> Scores:
@@ -200,29 +166,7 @@ def _require_options(method: str, false_alarms: float | None, adversarial: objec
         )
 
 
-def _are_too_many(flagged: int, inputs: int, false_alarms: float) -> bool:
-    """A model that has overfitted gives its training data unusually typical traces, held out from the fit or not."""
-    return bool(binom.sf(flagged - 1, inputs, false_alarms) < _UNLIKELY)
-
-
 def _answers(subject: Subject) -> Answers:
     if subject.project.config.oracle != "classes":
         return "other"
     return "probabilities" if subject.project.config.probabilities else "logits"
-
-
-def _seen(watcher: Watcher, source: Source) -> Iterator[Seen]:
-    return (seen for _, seen, _ in watcher.watch(source))
-
-
-def _references(subject: Subject, measure: Any, watcher: Watcher, benign: Source | None) -> References:
-    abstraction, device = Bench(subject).abstraction, subject.target.device
-    if measure == "ttsim" and not len(abstraction.chain.transitions):
-        raise UserError("This model's trace is a single step, so it has no transitions to compare. Use --method stsim.")
-    nothing = torch.zeros(0, 1, len(abstraction.components), dtype=torch.int64, device=device)
-    references = References.of(abstraction, measure, Trace(nothing), nothing[:, 0, 0])
-    for seen in _seen(watcher, benign) if benign else ():
-        assert seen.logits is not None
-        paths = Trace.concatenate([references.paths, references.path(seen.trace)])
-        references = References.of(abstraction, measure, paths, torch.cat([references.classes, seen.logits.argmax(1)]))
-    return references

@@ -3,8 +3,7 @@
 import os
 import platform
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -21,8 +20,8 @@ from fuzzer.engine.ledger import Notice
 from fuzzer.engine.messages import Briefing, Crash, Job, Result
 from fuzzer.engine.pace import Pace
 from fuzzer.engine.scout import Scout
-from fuzzer.engine.shrinker import Shrinker
-from fuzzer.engine.triage import Triage, recipes_of
+from fuzzer.engine.shrink_job import ShrinkJob
+from fuzzer.engine.triage import Triage
 from fuzzer.errors import CampaignError, UserError
 from fuzzer.measures import DISTANCE_EDGES
 from fuzzer.model.calling import stacked_outputs
@@ -113,7 +112,7 @@ class Worker:
         self._generator.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
         self._job, self._result = job, Result(job.number, job.worker)
         if job.to_shrink:
-            self._shrink(job.to_shrink, job.executions)
+            self._shrink(job)
             return self._result
         self._arena.share = job.share
         self._by_distance = torch.zeros_like(self._edges, dtype=torch.int64)
@@ -151,33 +150,10 @@ class Worker:
         )
         return result
 
-    def _shrink(self, failures: Sequence[Notice], executions: int) -> None:
-        examiner, arena, start = self._examiner, self._arena, recipes_of(failures, self._mutator.device)
-        outcomes = start.origins.new_tensor([failure.outcome for failure in failures])
-        margins = arena.oracle.verdict(arena.outputs, torch.arange(len(arena.outputs), device=outcomes.device)).margin
-        shrinker = Shrinker(self._mutator, self._judge, self._generator, start, outcomes, margins[start.origins])
-        shrinker.run(executions - len(failures))
-        improved = rows_where((shrinker.best.parameters != start.parameters).any(1))
-        for group in self._mutator.groups(shrinker.best[improved]) if len(improved) else ():
-            recipes = shrinker.best[improved[group]]
-            batch = self._render(recipes)
-            alone = replace(examiner.runner.run_alone(batch), summaries=examiner.run(batch).summaries)
-            findings = examiner.write_up(recipes, batch, alone, examiner.judge(alone, recipes))
-            for finding, row in zip(findings, improved[group].tolist(), strict=True):
-                test, before = finding.test, failures[row]
-                test.shrunk_from = before.shrunk_from or before.distance
-                if test.outcome == before.outcome and (test.is_chosen, test.distance) < (
-                    before.is_chosen,
-                    before.distance,
-                ):
-                    self._triage.offer(finding, self._result)
-
-    def _judge(self, recipes: Recipes) -> Verdict:
-        """Untraced and uncounted."""
-        pieces = [rows for group in self._mutator.groups(recipes) for rows in group.split(self._pace.batch)]
-        runs = ((self._examiner.runner.run(self._render(recipes[rows]), []), recipes[rows]) for rows in pieces)
-        verdicts, order = [self._examiner.judge(*run) for run in runs], torch.cat(pieces).argsort()
-        return Verdict(*(torch.cat(column)[order] for column in zip(*verdicts, strict=True)))
+    def _shrink(self, job: Job) -> None:
+        shrinking = ShrinkJob(self._examiner, self._arena, self._render, self._pace.batch)
+        for finding in shrinking.run(job.to_shrink, job.executions):
+            self._triage.offer(finding, self._result)
 
     def _render(self, recipes: Recipes) -> Batch:
         # Copying dense recipes off a GPU would slow it down, so that waits until a worker has been lost.
