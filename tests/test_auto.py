@@ -21,7 +21,7 @@ from fuzzer.store.records import Budget, Lead
 from mutators import Recipes
 from mutators.image import ImageMutator
 from mutators.recipes import weighted_choice
-from tests.support import run
+from tests.support import ROOT, run
 
 CPU = torch.device("cpu")
 
@@ -97,3 +97,10 @@ def test_a_repeat_is_a_recipe_that_was_drawn_before(batches):
         expected = [recipe in seen + batch[:place] for place, recipe in enumerate(batch)]
         assert repeats.among(Recipes(origins, values.float()[:, None] / 3)).tolist() == expected
         seen += batch
+
+
+def test_pursuits_that_are_near_but_exhausted_give_way(shared, tmp_path):
+    config = ROOT / "examples/sentiment.yaml"
+    late = run(config, tmp_path / "auto", 60_000)
+    early = next(point for point in fuzzer.history(tmp_path / "auto") if point.executions >= 20_000)
+    assert late.faults > 1.12 * early.faults

@@ -17,6 +17,8 @@ _MOST_AIMS = 128
 _MEMORY, _FIRST_PACE, _LEAST_PACE = 0.95, 0.2, 0.015
 # Beyond this, a pursuit would get many mutants in one round where the first few will do.
 _MOST_PROMISE = 0.3
+# One that has run out of ideas must give way to those that are farther off, however near it is.
+_PATIENCE, _WEARINESS = 300, 4
 
 
 class Pursuits:
@@ -36,6 +38,8 @@ class Pursuits:
         self.best = mutator.unchanged(self._everyone.repeat_interleave(self._width))
         self._is_open, self._has_moved = torch.ones_like(self._margins), torch.zeros_like(self._margins)
         self._tries, self._gains = torch.zeros(2, len(self._margins), device=mutator.device)
+        self._idle = torch.zeros_like(self._margins)
+        """The mutants since each last came nearer."""
         self._by_aim: tuple[Tensor, Tensor] | None = None
         self._found: dict[int, set[int]] = {}
         self._known = 0
@@ -48,6 +52,7 @@ class Pursuits:
         self._close_found()
         pace = (self._gains + _FIRST_PACE * self._scale) / (self._tries + 1) + _LEAST_PACE * self._scale
         promise = (pace / (self._margins + 0.05 * self._scale)).clamp_(max=_MOST_PROMISE) ** 4 * self._is_open
+        promise /= (1 + self._idle / _PATIENCE) ** _WEARINESS
         worker, workers = self._arena.share
         # Workers divide the originals, so that no two climb the same slope.
         if 1 < workers <= len(self._everyone) // 2:
@@ -85,7 +90,7 @@ class Pursuits:
         winners.scatter_reduce_(0, better_places, better.masked_fill(values > self._margins[better_places], -1), "amax")
         moved = rows_where(winners >= 0)
         self.best.parameters[moved] = mutants.parameters[winners[moved]]
-        self._has_moved[moved] = 1
+        self._has_moved[moved], self._idle[moved] = 1, 0
 
         self.spend(places, gains)
         return gains / (before + 0.2 * self._scale)
@@ -93,6 +98,7 @@ class Pursuits:
     def spend(self, places: Tensor, gains: Tensor) -> None:
         """Counts one mutant for each of `places`, which brought its margin down by that much."""
         tried = torch.zeros_like(self._tries).index_add_(0, places, torch.ones_like(gains))
+        self._idle += tried
         fading = _MEMORY**tried
         self._tries.mul_(fading).add_((1 - fading) / (1 - _MEMORY))
         self._gains.mul_(fading).index_add_(
@@ -130,7 +136,7 @@ class Pursuits:
                     closed.append(place)
                 else:
                     self._aims[origin, column], self._margins[place] = ranking[rank], self._starts[origin, rank]
-                    self.best.parameters[place] = self._tries[place] = self._gains[place] = 0
+                    self.best.parameters[place] = self._tries[place] = self._gains[place] = self._idle[place] = 0
                     self._take_up_lead(place, ranking[rank])
                     self._by_aim = None
         self._is_open[closed] = 0
