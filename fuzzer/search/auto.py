@@ -18,8 +18,8 @@ from mutators.recipes import integers, rows_where, weighted_choice
 _QUICK_BATCH, _ROUNDS_PER_DOUBLING = 1024, 32
 # A pursuit gets no more mutants than this in one round; the rest of its share goes to exploring.
 _MOST_PER_PURSUIT = 32
-# Repeats are dropped, unless there are too few to matter or so many that little else is left to try.
-_FEWEST_REPEATS, _MOST_REPEATS = 0.02, 0.75
+# Repeats are dropped, unless they are too few to pay for a batch of an odd size, or so many that little else is left.
+_FEWEST_REPEATS, _MOST_REPEATS = 0.15, 0.75
 
 
 class _Climb(NamedTuple):
