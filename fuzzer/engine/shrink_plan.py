@@ -8,13 +8,14 @@ from fuzzer.engine.pace import Pace
 
 # Below this it is better to shrink fewer faults; above it there is little left to gain.
 _FEWEST_PER_FAULT, _MOST_PER_FAULT = 24, 2000
-# A short run may still spend about a second of a CPU's time.
-_LEAST_WORK, _MOST_FOR_LEAST_WORK = 1e11, 40_000
+# A short run may take a larger share, or a few thousand executions, if that is under a second of a CPU's time.
+_SHORT_WORK, _SHORT_SHARE, _FEW_THOUSAND = 1e11, 0.25, 4000
 
 
 def usual_allowance(executions: int, share: float, work: int) -> int:
     """For a run of that many executions."""
-    return max(int(share * executions), min(int(_LEAST_WORK / work), _MOST_FOR_LEAST_WORK)) if share else 0
+    short = min(_SHORT_WORK / work, max(_SHORT_SHARE * executions, _FEW_THOUSAND))
+    return int(max(share * executions, short)) if share else 0
 
 
 @dataclass
