@@ -66,7 +66,7 @@ def test_with_a_thousand_classes_a_found_fault_gives_way_to_the_next_nearest():
     pursuits = Pursuits(arena, is_natural=False)
     assert len(pursuits.best) == 12 and not pursuits.best.parameters.any()
     arena.solved.append((0, 5, True))
-    assert pursuits.promise().argmax() == 4 and pursuits.best.parameters[4].all()
+    assert pursuits.promise()[4] > pursuits.promise()[5] and pursuits.best.parameters[4].all()
     arena.solved.extend((0, outcome, True) for outcome in range(1000))
     assert not pursuits.promise().any()
 

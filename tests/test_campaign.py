@@ -54,7 +54,7 @@ def test_executions_are_the_mutants_that_the_model_ran(toy, out):
     add_code(toy, "def count(images):\n    torch.sizes_seen.append(len(images))\n    return images")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "sizes_seen", seen, raising=False)
-        settings = {"preprocess": "model.py:count", "keep": "all"}
+        settings = {"preprocess": "model.py:count", "keep": "all", "shrink": 0}
         status = fuzzer.run(
             toy, out, executions=2000, workers=0, set=settings, on_progress=lambda s: s.executions or seen.clear()
         )
