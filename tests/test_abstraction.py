@@ -184,7 +184,7 @@ def test_the_result_does_not_depend_on_how_many_traces_fit_in_memory(monkeypatch
 
 
 def test_the_manual_s_example_of_the_libraries_alone(digits, capsys):
-    code = (ROOT / "docs/analysis.md").read_text().split("```python")[1].split("```")[0]
+    code = (ROOT / "docs/analysis.md").read_text().split("```python")[-1].split("```")[0]
     images = digits["x"][:, None]
     exec(code, {"model": digits["model"], "train_images": torch.tensor(images) / 255, "seed_images": images[:50]})
     assert 0 < float(capsys.readouterr().out.split()[0]) < 1

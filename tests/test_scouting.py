@@ -23,7 +23,7 @@ def rough_batches(monkeypatch):
 
 
 def scouted(toy, out, **settings):
-    return fuzzer.run(toy, out, executions=6000, time="1h", workers=0, strategy="random", set=settings)
+    return fuzzer.run(toy, out, executions=6000, time="1h", workers=0, strategy="random", set={"shrink": 0} | settings)
 
 
 @pytest.mark.parametrize("batch_size", [None, 8])
