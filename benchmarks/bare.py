@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -15,67 +15,78 @@ from fuzzer.project import Project
 from fuzzer.store.campaign import read_campaign
 from fuzzer.store.records import unpack
 from mutators import Batch
+from mutators.attacks import differentiating
 
-_SECONDS_PER_SIZE, _SECONDS_AT_BEST = 0.4, 4.0
-
-
-class Bare(NamedTuple):
-    rate: float
-    processes: int
-    threads: int
-    batch: int
+_SECONDS_PER_SIZE, _SECONDS_AT_BEST = 0.2, 4.0
 
 
-def bare_rate(campaign: Path, like: Bare | None = None) -> Bare:
-    """On a campaign's originals: the better of one threaded process and one process per core, or as in `like`."""
+class Bare:
+    """On a campaign's originals, in this process. Each batch repeats one of four, so nothing is spent on padding."""
+
+    def __init__(self, folder: Path) -> None:
+        with read_campaign(folder) as campaign:
+            manifest = campaign.manifest()
+            originals = islice(campaign.tests("queue"), len(manifest.seeds))
+            seeds = sorted((unpack(campaign.input(number)) for number, _ in originals), key=len)
+        project = Project.stored(manifest, Path(manifest.root))
+        self._target = Target(project, choose_device(project.config.device))
+        self._seeds = [seeds[int((part + 0.5) / 4 * len(seeds))] for part in range(4)]
+        self._target.place_lengths(Batch.of(seeds[:1], self._target.device))
+        self._best: dict[bool, int] = {}
+
+    def seconds_each(self, with_backward: bool = False, seconds: float = 0.6) -> float:
+        return self._time(self.best_size(with_backward), with_backward, seconds)
+
+    def best_size(self, with_backward: bool = False) -> int:
+        times: dict[int, float] = {}
+        size = 1
+        while with_backward not in self._best:
+            times[size] = self._time(size, with_backward, _SECONDS_PER_SIZE)
+            is_slow = size > 1 and size * times[size] > _SECONDS_PER_SIZE
+            if is_slow or size == 2**16 or (size >= 16 and times[size] > 1.1 * min(times.values())):
+                self._best[with_backward] = min(times, key=times.__getitem__)
+            size *= 2
+        return self._best[with_backward]
+
+    def _time(self, size: int, with_backward: bool, seconds: float) -> float:
+        """The user's `preprocess` is part of the pass; turning stored inputs into floats is not."""
+        target = self._target
+        with differentiating(target.models) if with_backward else torch.inference_mode():
+            batches = [Batch.of([seed] * size, target.device) for seed in self._seeds]
+            inputs = [batch.for_model().requires_grad_() if with_backward else batch.for_model() for batch in batches]
+            ready = [None if target.has_preprocess else target.prepare(*pair) for pair in zip(batches, inputs, strict=True)]
+
+            def one_round() -> None:
+                for batch, given, prepared in zip(batches, inputs, ready, strict=True):
+                    outputs = target.forward(prepared or target.prepare(batch, given))
+                    if with_backward:
+                        torch.autograd.grad(target.read(outputs, batch)[:, 0].sum(), given)
+                if target.device.type == "cuda":
+                    torch.cuda.synchronize()
+
+            one_round()
+            started, rounds = time.perf_counter(), 0
+            while time.perf_counter() - started < seconds:
+                one_round()
+                rounds += 1
+        return (time.perf_counter() - started) / (rounds * len(batches) * size)
+
+
+def machine_rate(campaign: Path) -> float:
+    """Inputs a second: the better of one threaded process and one process per core."""
     cores = len(os.sched_getaffinity(0))
-    layouts = [(1, cores)] if torch.cuda.is_available() else list(dict.fromkeys([(1, cores), (cores, 1)]))
-    results = []
-    context = multiprocessing.get_context("spawn")
-    for processes, threads in [(like.processes, like.threads)] if like else layouts:
+    layouts = [(1, cores)] if torch.cuda.is_available() else dict.fromkeys([(1, cores), (cores, 1)])
+    context, rates = multiprocessing.get_context("spawn"), []
+    for processes, threads in layouts:
         with context.Manager() as manager, ProcessPoolExecutor(processes, context) as pool:
-            arguments = (campaign, threads, like and like.batch, manager.Barrier(processes))
-            measured = [job.result() for job in [pool.submit(_measure, *arguments) for _ in range(processes)]]
-        results.append(Bare(sum(rate for rate, _ in measured), processes, threads, measured[0][1]))
-    return max(results)
+            arguments = (campaign, threads, manager.Barrier(processes))
+            rates.append(sum(job.result() for job in [pool.submit(_rate, *arguments) for _ in range(processes)]))
+    return max(rates)
 
 
-@torch.inference_mode()
-def _measure(folder: Path, threads: int, best: int | None, together: Any) -> tuple[float, int]:
+def _rate(campaign: Path, threads: int, together: Any) -> float:
     torch.set_num_threads(threads)
-    with read_campaign(folder) as campaign:
-        manifest = campaign.manifest()
-        seeds = [unpack(campaign.input(number)) for number, _ in islice(campaign.tests("queue"), len(manifest.seeds))]
-    project = Project.stored(manifest, Path(manifest.root))
-    target = Target(project, choose_device(project.config.device))
-    # Each batch repeats one seed, so nothing is spent on padding.
-    spread = [sorted(seeds, key=len)[int((part + 0.5) / 4 * len(seeds))] for part in range(4)]
-    target.place_lengths(Batch.of(spread[:1], target.device))
-    target.outputs(Batch.of(spread[:1], target.device))
+    bare = Bare(campaign)
+    bare.best_size()
     together.wait()
-    rates: dict[int, float] = {}
-    size = 1
-    while best is None:
-        started = time.perf_counter()
-        rates[size] = _rate(target, spread, size, _SECONDS_PER_SIZE)
-        is_slow = size > 1 and time.perf_counter() - started > 10 * _SECONDS_PER_SIZE
-        if is_slow or size == 2**16 or (size >= 16 and rates[size] < 0.9 * max(rates.values())):
-            best = max(rates, key=rates.__getitem__)
-        size *= 2
-    together.wait()
-    return _rate(target, spread, best, _SECONDS_AT_BEST), best
-
-
-def _rate(target: Target, seeds: list[Any], size: int, seconds: float) -> float:
-    """The user's `preprocess` is part of the pass; turning stored inputs into floats is not."""
-    batches = [Batch.of([seed] * size, target.device) for seed in seeds]
-    ready = [None if target.has_preprocess else target.prepare(batch) for batch in batches]
-    started, rounds = time.perf_counter(), 0
-    while time.perf_counter() - started < seconds:
-        for batch, prepared in zip(batches, ready, strict=True):
-            call = prepared or target.prepare(batch)
-            target.model(*call.args, **call.kwargs)
-        if target.device.type == "cuda":
-            torch.cuda.synchronize()
-        rounds += 1
-    return rounds * len(batches) * size / (time.perf_counter() - started)
+    return 1 / bare.seconds_each(seconds=_SECONDS_AT_BEST)

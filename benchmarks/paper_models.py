@@ -4,7 +4,6 @@ import torch
 from digit_models import fit
 from torch import Tensor, nn
 from training import trained
-from tumours import X, Y
 
 # A quicker one leaves a third of the ReLUs dead, and no method can cover those.
 _RATE = 0.001
@@ -39,18 +38,20 @@ def lenet5() -> nn.Module:
 
 
 class _Standardise(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, rows: Tensor) -> None:
         super().__init__()
-        self.register_buffer("centre", X.mean(0))
-        self.register_buffer("spread", X.std(0))
+        self.register_buffer("centre", rows.mean(0))
+        self.register_buffer("spread", rows.std(0))
 
     def forward(self, rows: Tensor) -> Tensor:
         return (rows - self.centre) / self.spread
 
 
 def _for_tumours(name: str, depth: int) -> nn.Module:
+    from tumours import X, Y  # Here, because scikit-learn is slow to import.
+
     hidden = [part for inputs in [30] + [200] * (depth - 1) for part in (nn.Linear(inputs, 200), nn.ReLU())]
-    model = _named(name, [_Standardise(), *hidden, nn.Linear(200, 2)])
+    model = _named(name, [_Standardise(X), *hidden, nn.Linear(200, 2)])
     return trained(model, 100, lambda: lambda: nn.functional.cross_entropy(model(X[1::2]), Y[1::2]), _RATE)
 
 

@@ -13,12 +13,13 @@ WEIGHTS = Path(__file__).with_name("weights")
 
 
 def trained(
-    model: nn.Module, steps: int, prepare_loss: Callable[[], Callable[[], Tensor]], rate: float = 0.006
+    model: nn.Module, steps: int, prepare_loss: Callable[[], Callable[[], Tensor]], rate: float = 0.006, name: str = ""
 ) -> nn.Module:
     """`prepare_loss` reads the data, and returns a function that gives the loss on a random batch."""
-    path = WEIGHTS / f"{type(model).__name__}.safetensors"
+    name = name or type(model).__name__
+    path = WEIGHTS / f"{name}.safetensors"
     if not path.exists():
-        print(f"Training {type(model).__name__}, once...")
+        print(f"Training {name}, once...")
         loss = prepare_loss()
         optimiser = torch.optim.AdamW(model.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, total_steps=steps)
