@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveInt, validate_call
 from torch import Tensor
 
-from abstraction.criterion import Calibrated, features_where
+from abstraction.criterion import Calibrated, Conditions
 from abstraction.neurons import LAYER, SCALED, VALUE
 from abstraction.ranges import Ranges
 from abstraction.testrnn import Share, Signal
@@ -46,7 +46,7 @@ class _OnNeurons(Calibrated):
         return values if summary.lengths is None else values.masked_fill(~summary.mask, torch.nan)
 
 
-class NeuronCoverage(_OnNeurons):
+class NeuronCoverage(_OnNeurons, Conditions):
     """NC (Pei et al., 2017): the neurons that have been above `threshold`, with each layer scaled to 0..1."""
 
     needs_all_data = False
@@ -55,11 +55,8 @@ class NeuronCoverage(_OnNeurons):
     def __init__(self, threshold: Share = 0.25) -> None:
         self.threshold = threshold
 
-    def active(self, summary: Trace) -> Tensor:
+    def reached(self, summary: Trace) -> Tensor:
         return self._column(summary, SCALED) > self.threshold
-
-    def features(self, summary: Trace) -> Tensor:
-        return features_where(self.active(summary))
 
     def losses(self, summary: Trace, features: Tensor) -> Tensor:
         return self.threshold - self._column(summary, SCALED).index_select(1, features)
@@ -74,26 +71,28 @@ class MultisectionCoverage(_OnNeurons):
 
     def features(self, summary: Trace) -> Tensor:
         values, k = self._column(summary, VALUE), self.features_per_neuron
-        sections = (k * (values - self._lowest) / (self._highest - self._lowest)).nan_to_num_(0).clamp_(0, k - 1).long()
-        sections += k * torch.arange(values.shape[1], device=values.device)
-        return sections.masked_fill_(~((values >= self._lowest) & (values <= self._highest)), -1)
+        # In floats throughout, which is several times quicker than masking integers.
+        inside = values.clamp(self._lowest, self._highest)
+        sections = (inside - self._lowest).mul_(k).div_(self._highest - self._lowest).nan_to_num_(0).clamp_(0, k - 1)
+        numbers = sections.floor_().add_(1 + k * torch.arange(values.shape[1], device=values.device))
+        return numbers.mul_(inside.eq_(values)).long().sub_(1)
 
     def describe(self, feature: int) -> str:
         neuron, section = divmod(feature, self.features_per_neuron)
         return f"section {section} of {self._neuron(neuron)}"
 
 
-class NeuronBoundaryCoverage(_OnNeurons):
+class NeuronBoundaryCoverage(_OnNeurons, Conditions):
     """NBC: the neurons seen above their training range, and then those seen below it."""
 
     features_per_neuron = 2
 
-    def features(self, summary: Trace) -> Tensor:
+    def reached(self, summary: Trace) -> Tensor:
         values = self._column(summary, VALUE)
         # A training input that is run again, in another batch, may round a hair past its own extreme.
         rounding = 1e-5 * torch.maximum(self._lowest.abs(), self._highest.abs())
         sides = [values > self._highest + rounding, values < self._lowest - rounding]
-        return features_where(torch.cat(sides[: self.features_per_neuron], 1))
+        return torch.cat(sides[: self.features_per_neuron], 1)
 
     def describe(self, feature: int) -> str:
         side, neuron = divmod(feature, len(self._lowest))
@@ -124,7 +123,7 @@ class TopNeuronCoverage(_OnNeurons):
         return torch.cat(tops, 1)
 
 
-class UnrolledCoverage(Calibrated):
+class UnrolledCoverage(Conditions):
     """DeepTest's NC (Tian et al., 2018): each unit of the traced layer is a neuron of its own at each step."""
 
     @validate_call
@@ -147,6 +146,6 @@ class UnrolledCoverage(Calibrated):
         self._steps = len(ranges.counts)
         self.weights = ranges.counts.new_ones(self._steps * int(ranges.highest.max()))
 
-    def features(self, summary: Trace) -> Tensor:
+    def reached(self, summary: Trace) -> Tensor:
         active = summary.states if summary.lengths is None else summary.states & summary.mask[..., None]
-        return features_where(active[:, : self._steps].flatten(1))
+        return active[:, : self._steps].flatten(1)

@@ -32,6 +32,10 @@ class Criterion(ABC):
     def features(self, summary: Trace) -> Tensor:
         """The features that each input reaches, int64 `[B, K]`, with -1 in unused places."""
 
+    def reached(self, summary: Trace) -> Tensor:
+        """`features` or, where that is quicker, a mask over the features in their order, bool `[B, up to N]`."""
+        return self.features(summary)
+
     def losses(self, summary: Trace, features: Tensor) -> Tensor | None:
         """How far each input is from reaching each of `features`, `[B, F]`; None if the criterion cannot tell."""
         return None
@@ -63,6 +67,17 @@ class Calibrated(Criterion):
         """Sets the thresholds and `weights`."""
 
 
+class Conditions(Calibrated):
+    """Each feature is one condition, which an input meets or does not."""
+
+    @abstractmethod
+    def reached(self, summary: Trace) -> Tensor: ...
+
+    def features(self, summary: Trace) -> Tensor:
+        is_met = self.reached(summary)
+        return is_met.long().mul_(torch.arange(1, is_met.shape[1] + 1, device=is_met.device)).sub_(1)
+
+
 def measure_ranges(criteria: Mapping[str, Calibrated], training: Iterable[Mapping[str, Trace]]) -> dict[str, Ranges]:
     """What each criterion is calibrated with, from one pass over batches of signals."""
     ranges: dict[str, Ranges] = {}
@@ -75,8 +90,3 @@ def measure_ranges(criteria: Mapping[str, Calibrated], training: Iterable[Mappin
         if not any(criterion.needs_all_data for criterion in criteria.values()):
             break
     return ranges
-
-
-def features_where(is_met: Tensor) -> Tensor:
-    """From one condition a column, `[B, K]`, to features."""
-    return is_met.long().mul_(torch.arange(1, is_met.shape[1] + 1, device=is_met.device)).sub_(1)

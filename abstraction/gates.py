@@ -1,6 +1,6 @@
 """An LSTM's or a GRU's gates. torch never shows them, so they are worked out again from its input and output."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,13 +75,18 @@ def _gru(direction: _Direction, names: Collection[str]) -> list[Tensor]:
 
 
 def read_gates(
-    operator: str, arguments: Sequence[Any], output: Tensor | PackedSequence, names: Collection[str]
+    operator: str,
+    arguments: Sequence[Any],
+    output: Tensor | PackedSequence,
+    names: Collection[str],
+    lstm: Callable[..., Any],
 ) -> dict[str, Trace]:
     """The named signals of one call of one of torch's recurrent operators: its top layer's, in both directions."""
     kind = operator.removesuffix("_cell")
     if unknown := [name for name in names if name not in GATES.get(kind, ())]:
         raise no_such_signal(unknown[0], kind)
-    directions, lengths = _cell(arguments, output) if kind != operator else _sequence(kind, arguments, output)
+    run = lstm if kind == "lstm" else torch.gru
+    directions, lengths = _cell(arguments, output) if kind != operator else _sequence(run, arguments, output)
     signals = zip(*((_lstm if kind == "lstm" else _gru)(direction, names) for direction in directions), strict=True)
     return {
         name: Trace(torch.cat(parts, 2) if len(parts) > 1 else parts[0], lengths)
@@ -107,7 +112,7 @@ def _cell(arguments: Sequence[Any], output: Any) -> tuple[list[_Direction], None
     return [_Direction(inputs[:, None], output[:, None], None, _states(first), weights, has_biases, False)], None
 
 
-def _sequence(kind: str, arguments: Sequence[Any], output: Any) -> tuple[list[_Direction], Tensor | None]:
+def _sequence(run: Callable[..., Any], arguments: Sequence[Any], output: Any) -> tuple[list[_Direction], Tensor | None]:
     at = 2 if isinstance(output, PackedSequence) else 1
     first, (weights, has_biases, layers, _, _, is_bidirectional) = _states(arguments[at]), arguments[at + 1 : at + 7]
     ways = 1 + is_bidirectional
@@ -116,7 +121,7 @@ def _sequence(kind: str, arguments: Sequence[Any], output: Any) -> tuple[list[_D
     if below:
         lower = [part[:below] for part in first]
         settings = (weights[: below * each], has_biases, layers - 1, *arguments[at + 4 :])
-        inputs = getattr(torch, kind)(*arguments[:at], lower if kind == "lstm" else lower[0], *settings)[0]
+        inputs = run(*arguments[:at], lower if len(lower) > 1 else lower[0], *settings)[0]
     lengths = mask = None
     if isinstance(output, PackedSequence):
         if output.unsorted_indices is not None:

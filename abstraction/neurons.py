@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -24,10 +24,15 @@ _FOLLOWING = ("torch.nn.modules.activation", "torch.nn.modules.batchnorm", "torc
 
 
 class _Reduced(NamedTuple):
-    total: Tensor
+    mean: Tensor
     positions: Tensor
     lowest: Tensor
     highest: Tensor
+
+    def merged(self, other: "_Reduced") -> "_Reduced":
+        positions = self.positions + other.positions
+        mean = self.mean.lerp(other.mean, other.positions / positions)
+        return _Reduced(mean, positions, self.lowest.minimum(other.lowest), self.highest.maximum(other.highest))
 
 
 class Neurons:
@@ -88,18 +93,18 @@ class Neurons:
         return torch.cat(means).detach().float()
 
     def _signal(self, reduced: dict[str, list[_Reduced]]) -> Trace:
-        ran = next(iter(reduced.values()))[0].total
+        ran = next(iter(reduced.values()))[0].mean
         columns = []
         for number, (name, (layer, _)) in enumerate(self.layers.items()):
-            value = scaled = ran.new_zeros(len(ran), layer.width)
             if name in reduced:
-                total, positions, lowest, highest = map(torch.stack, zip(*reduced[name], strict=True))
-                value, low = total.sum(0) / positions.sum(0), lowest.amin(0)
-                scaled = (value.detach() - low) / (highest.amax(0) - low)
+                value, _, lowest, highest = reduce(_Reduced.merged, reduced[name])
                 # A constant layer activates nothing.
-                scaled = scaled.nan_to_num_(0, 0, 0)
-            columns.append((value, scaled, torch.full_like(scaled, number)))
-        return Trace(torch.stack([torch.cat(parts, 1) for parts in zip(*columns, strict=True)]).permute(1, 2, 0))
+                scaled = (value.detach() - lowest).div_(highest - lowest).nan_to_num_(0, 0, 0)
+            else:
+                value = scaled = ran.new_zeros(len(ran), layer.width)
+            columns.append((value, scaled, scaled.new_full((1, layer.width), number).expand_as(scaled)))
+        joined = torch.cat([part for parts in zip(*columns, strict=True) for part in parts], 1)
+        return Trace(joined.unflatten(1, (3, -1)).mT)
 
     @cached_property
     def _modules(self) -> dict[str, tuple[nn.Module, Role]]:
@@ -124,7 +129,10 @@ def _is_follower(module: nn.Module) -> bool:
 
 
 def _reduce(trace: Trace) -> _Reduced:
-    states = trace.states.float()
-    lowest, highest = trace.extremes()
-    total = (states if trace.lengths is None else states * trace.mask[..., None]).sum(1)
-    return _Reduced(total, trace.steps[:, None], lowest[:, None], highest[:, None])
+    states, positions = trace.states.float(), trace.steps[:, None]
+    lowest, highest = Trace(states, trace.lengths).extremes()
+    if trace.lengths is not None:
+        mean = (states * trace.mask[..., None]).sum(1) / positions
+    else:
+        mean = states.squeeze(1).clone() if states.shape[1] == 1 else states.mean(1)
+    return _Reduced(mean, positions, lowest[:, None], highest[:, None])

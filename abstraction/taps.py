@@ -1,7 +1,7 @@
 """Two ways to see the layers' outputs of a running model, without changing what it computes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -26,16 +26,22 @@ class Sighting(NamedTuple):
 Listener = Callable[[Sighting], None]
 
 
-@contextmanager
-def tap_modules(modules: Mapping[str, tuple[nn.Module, Role]], listen: Listener) -> Iterator[None]:
+def tap_modules(modules: Mapping[str, tuple[nn.Module, Role]], listen: Listener) -> AbstractContextManager[None]:
     """Reports each call of the named modules.
 
     It wraps `forward` on the instance. A forward hook would miss direct calls of `forward`, and would make
     torch's transformer layers leave their fast path, which changes their rounding.
     """
-    replaced = [(module, vars(module).get("forward")) for module, _ in modules.values()]
-    for name, (module, role) in modules.items():
-        vars(module)["forward"] = _reporting(name, module, role, listen)
+    return replacing_forward(
+        {module: _reporting(name, module, role, listen) for name, (module, role) in modules.items()}
+    )
+
+
+@contextmanager
+def replacing_forward(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]:
+    replaced = [(module, vars(module).get("forward")) for module in forwards]
+    for module, forward in forwards.items():
+        vars(module)["forward"] = forward
     try:
         yield
     finally:
@@ -106,8 +112,10 @@ class OperatorTap(TorchDispatchMode):
     A call is named after the module that owns its weights, or else numbered in order of appearance.
     """
 
-    def __init__(self, owners: Mapping[int, str], listen: Listener) -> None:
+    def __init__(self, owners: Mapping[int, str], listen: Listener, lstm: Callable[..., Any] | None = None) -> None:
+        """`lstm` stands in for torch's."""
         super().__init__()
+        self._lstm = lstm
         self._owners = dict(owners)
         self._unowned = 0
         self._listen = listen
@@ -129,7 +137,7 @@ class OperatorTap(TorchDispatchMode):
         operator = func.overloadpacket.__name__
         # A mode turns off the tracking of views. An RNN then takes another route inside, and rounds differently.
         with torch._C._SetExcludeDispatchKeyGuard(_VIEWS, operator not in _SEQUENCE_OPERATORS):
-            output = func(*args, **(kwargs or {}))
+            output = (self._lstm if self._lstm and operator == "lstm" else func)(*args, **(kwargs or {}))
         if operator in ("sort", "argsort") and args[0].ndim == 1:
             self._note_sort(args[0], output[1] if operator == "sort" else output)
         role = _OPERATOR_ROLES.get(operator)

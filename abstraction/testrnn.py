@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, validate_call
 from torch import Tensor
 from torch.nn.functional import pad
 
-from abstraction.criterion import Calibrated, features_where
+from abstraction.criterion import Calibrated, Conditions
 from abstraction.errors import AbstractionError
 from abstraction.ranges import Ranges
 from abstraction.trace import Trace
@@ -59,14 +59,14 @@ class _Windowed(Calibrated):
         return pad(values, (0, self._steps - values.shape[1]), value=torch.nan)
 
 
-class _PerStep(_Windowed):
+class _PerStep(_Windowed, Conditions):
     """One condition for each step: its value reaches the upper threshold, or the lower one."""
 
     is_per_step = True
+    _thresholds: tuple[float | None, float, float | None, float | None]
 
-    def _set_thresholds(
-        self, ranges: Ranges, upper: float | None, tau: float, lower: float | None, tau_min: float | None
-    ) -> None:
+    def calibrate(self, ranges: Ranges) -> None:
+        upper, tau, lower, tau_min = self._thresholds
         pooled = self._fit_window(ranges)
         low, high = float(pooled.lowest), float(pooled.highest)
         self.upper = low + tau * (high - low) if upper is None else upper
@@ -76,8 +76,8 @@ class _PerStep(_Windowed):
     def losses(self, summary: Trace, features: Tensor) -> Tensor:
         return self._losses(summary).index_select(1, features)
 
-    def features(self, summary: Trace) -> Tensor:
-        return features_where(self._losses(summary) <= 0)
+    def reached(self, summary: Trace) -> Tensor:
+        return self._losses(summary) <= 0
 
     def _losses(self, summary: Trace) -> Tensor:
         values = self._values(summary)
@@ -103,9 +103,6 @@ class BoundaryCoverage(_PerStep):
         super().__init__(signal, window)
         self._thresholds = vmax, tau, vmin, tau_min
 
-    def calibrate(self, ranges: Ranges) -> None:
-        self._set_thresholds(ranges, *self._thresholds)
-
 
 class StepwiseCoverage(_PerStep):
     """SC: the steps at which the signal has changed by `vsc`."""
@@ -115,10 +112,7 @@ class StepwiseCoverage(_PerStep):
     @validate_call
     def __init__(self, signal: Signal = "h", window: Window = None, tau: Share = 0.6, vsc: float | None = None) -> None:
         super().__init__(signal, window)
-        self._thresholds = vsc, tau
-
-    def calibrate(self, ranges: Ranges) -> None:
-        self._set_thresholds(ranges, *self._thresholds, None, None)
+        self._thresholds = vsc, tau, None, None
 
 
 class TemporalCoverage(_Windowed):
@@ -186,7 +180,7 @@ def _last_step(trace: Trace) -> Trace:
     return Trace(last.float()[..., None])
 
 
-class LayerNeuronCoverage(Calibrated):
+class LayerNeuronCoverage(Conditions):
     """testRNN's NC: the units that have been above `threshold` in the layer's last output."""
 
     needs_all_data = False
@@ -198,8 +192,8 @@ class LayerNeuronCoverage(Calibrated):
     def calibrate(self, ranges: Ranges) -> None:
         self.weights = ranges.counts.new_ones(len(ranges.counts))
 
-    def features(self, summary: Trace) -> Tensor:
-        return features_where((summary.states[..., 0] > self._threshold) & summary.mask)
+    def reached(self, summary: Trace) -> Tensor:
+        return (summary.states[..., 0] > self._threshold) & summary.mask
 
     def losses(self, summary: Trace, features: Tensor) -> Tensor:
         return self._threshold - summary.states[:, features, 0]

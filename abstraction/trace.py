@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+_FEW_COMPONENTS = 8
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -88,6 +90,8 @@ class Trace:
             return parts[0]
         longest = max(part.states.shape[1] for part in parts)
         if all(part.lengths is None and part.states.shape[1] == longest for part in parts):
+            if parts[0].states.shape[2] > _FEW_COMPONENTS:
+                return Trace(torch.cat([part.states for part in parts]))
             # Joined component by component, which keeps later work on one component contiguous.
             return Trace(torch.cat([part.states.permute(2, 0, 1) for part in parts], 1).permute(1, 2, 0))
         states = [pad(part.states, (0, 0, 0, longest - part.states.shape[1])) for part in parts]

@@ -21,8 +21,11 @@ Signals = dict[str, Trace]
 class Tracer:
     """Traces one layer. The model is left as it was between calls."""
 
-    def __init__(self, model: nn.Module, layer: Layer, neurons: Neurons | None = None) -> None:
-        self.model, self.layer, self.neurons = model, layer, neurons
+    def __init__(
+        self, model: nn.Module, layer: Layer, neurons: Neurons | None = None, lstm: Callable[..., Any] = torch.lstm
+    ) -> None:
+        """`lstm` stands in for torch's, wherever the tracer has to call that itself."""
+        self.model, self.layer, self.neurons, self._lstm = model, layer, neurons, lstm
         self._owners = OperatorTap.owners(model)
         self._modules = {name: entry for name, entry in tappable_modules(model).items() if name == layer.name}
 
@@ -75,7 +78,7 @@ class Tracer:
             if self.layer.tap == "module":
                 taps.enter_context(tap_modules(self._modules, listen))
             if self.needs_inference_mode(names):
-                taps.enter_context(OperatorTap(self._owners, listen_to_operators))
+                taps.enter_context(OperatorTap(self._owners, listen_to_operators, self._lstm))
             output = call()
         if not states:
             raise AbstractionError(
@@ -87,7 +90,7 @@ class Tracer:
     def _gates(self, calls: list[Sighting], names: list[str], batch_size: int | None) -> Signals:
         if not calls:
             raise no_such_signal(names[0])
-        parts = [read_gates(call.type_name, call.arguments, call.value, names) for call in calls]
+        parts = [read_gates(call.type_name, call.arguments, call.value, names, self._lstm) for call in calls]
         return {
             name: _end_to_end([part[name].unfolded(batch_size or len(part[name])) for part in parts]) for name in names
         }

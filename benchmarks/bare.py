@@ -54,11 +54,14 @@ class Bare:
         with differentiating(target.models) if with_backward else torch.inference_mode():
             batches = [Batch.of([seed] * size, target.device) for seed in self._seeds]
             inputs = [batch.for_model().requires_grad_() if with_backward else batch.for_model() for batch in batches]
-            ready = [None if target.has_preprocess else target.prepare(*pair) for pair in zip(batches, inputs, strict=True)]
+            ready = [
+                None if target.has_preprocess else target.prepare(*pair) for pair in zip(batches, inputs, strict=True)
+            ]
 
             def one_round() -> None:
                 for batch, given, prepared in zip(batches, inputs, ready, strict=True):
-                    outputs = target.forward(prepared or target.prepare(batch, given))
+                    call = prepared or target.prepare(batch, given)
+                    outputs = [model(*call.args, **call.kwargs) for model in target.members]
                     if with_backward:
                         torch.autograd.grad(target.read(outputs, batch)[:, 0].sum(), given)
                 if target.device.type == "cuda":

@@ -154,7 +154,9 @@ def _clips(frames: int, side: int) -> Pairs:
     pairs = []
     for label, row in enumerate(_rows("video/labels.csv")):
         with av.open(DATA / "video" / row["path"]) as file:
-            film = np.stack([frame.to_ndarray(width=side, height=side, format="rgb24") for frame in file.decode(video=0)])
+            film = np.stack(
+                [frame.to_ndarray(width=side, height=side, format="rgb24") for frame in file.decode(video=0)]
+            )
         film = film.transpose(0, 3, 1, 2) / np.float32(255)
         pairs += [(film[start : start + 2 * frames : 2], label) for start in range(0, 72, 3)]
     return pairs
@@ -205,7 +207,11 @@ SUBJECTS = {
         "30 letters; LSTM", partial(_molecules, (40).__gt__), partial(_embedded, 128, 64, 128, 1), 400, _LETTERS
     ),
     "smiles_large": Subject(
-        "70 letters; 2-layer LSTM", partial(_molecules, (60).__lt__), partial(_embedded, 128, 64, 256, 1, 2), 80, _LETTERS
+        "70 letters; 2-layer LSTM",
+        partial(_molecules, (60).__lt__),
+        partial(_embedded, 128, 64, 256, 1, 2),
+        80,
+        _LETTERS,
     ),
     "video_small": Subject(
         "8 x 32 x 32; CNN and LSTM", partial(_clips, 8, 32), lambda: Reader(Frames(16, 32, 64), 256, 64, 3), 40
@@ -213,7 +219,9 @@ SUBJECTS = {
     "video_large": Subject(
         "16 x 112 x 112; likewise", partial(_clips, 16, 112), lambda: Reader(Frames(32, 64, 128), 512, 128, 3), 15
     ),
-    "tabular_small": Subject("13 features; 2 x 128 units", partial(_table, "load_wine"), partial(_dense, 13, 128, 2, 3), 60),
+    "tabular_small": Subject(
+        "13 features; 2 x 128 units", partial(_table, "load_wine"), partial(_dense, 13, 128, 2, 3), 60
+    ),
     "tabular_large": Subject(
         "64 features; 4 x 512 units", partial(_table, "load_digits"), partial(_dense, 64, 512, 4, 10), 200
     ),

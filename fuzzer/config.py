@@ -1,14 +1,15 @@
-"""`campaign.yaml`: its keys, and how it is read."""
+"""`campaign.yaml`: its keys, and what is said of wrong ones."""
 
 import re
+import reprlib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
+from fuzzer.config_file import read_settings
 from fuzzer.errors import UserError
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -130,7 +131,7 @@ def read_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, 
     if isinstance(source, Mapping):
         settings, root, where = _plain(source), Path.cwd(), "the configuration"
     else:
-        settings, root, where = _read_yaml(Path(source)), Path(source).absolute().parent, str(source)
+        settings, root, where = read_settings(Path(source)), Path(source).absolute().parent, str(source)
     for dotted, value in overrides.items():
         *sections, key = dotted.split(".")
         section = settings
@@ -149,18 +150,6 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        settings = yaml.safe_load(path.read_bytes())
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Give the path of a campaign.yaml.") from error
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML. Correct this:\n{error}") from error
-    if not isinstance(settings, dict):
-        raise UserError(f"{path} must hold 'key: value' lines, with at least model, kind and seeds.")
-    return settings
-
-
 def validate(schema: type[_Model], settings: Mapping[str, Any], where: str) -> _Model:
     try:
         return schema.model_validate(settings)
@@ -176,7 +165,7 @@ def _problem(schema: Any, detail: Mapping[str, Any]) -> str:
     if detail["type"] != "extra_forbidden":
         key = key.partition(".constrained")[0].partition(".literal")[0].partition(".dict[")[0]
         problem = "it must be a list, as in [a, b]" if detail["type"] == "tuple_type" else detail["msg"]
-        return f"{key!r} is {detail['input']!r}: {problem.removeprefix('Value error, ')}."
+        return f"{key!r} is {reprlib.repr(detail['input'])}: {problem.removeprefix('Value error, ')}."
     for part in detail["loc"][:-1]:
         schema = schema.model_fields[part].annotation if hasattr(schema, "model_fields") else get_args(schema)[-1]
     return f"{key!r} is not a known key. {suggestion(detail['loc'][-1], list(schema.model_fields))}"

@@ -39,9 +39,9 @@ class DenseMutator(Mutator):
         self._noise = NoiseBank(self.width, device)
 
     def _clipped(self, origins: Tensor, levels: Tensor) -> Tensor:
-        """Changes that leave each value in its valid range, and the padding alone."""
+        """Changes that leave each value in its valid range, and the padding alone. It works in place."""
         values, limits = self._values.index_select(0, origins).float(), torch.iinfo(self._values.dtype)
-        levels = (levels + values).clamp_(limits.min, limits.max).sub_(values)
+        levels = levels.add_(values).clamp_(limits.min, limits.max).sub_(values)
         if self._is_ragged:
             levels *= torch.arange(self.width, device=self.device) < self._sizes[origins, None]
         return levels

@@ -1,6 +1,6 @@
 """Molecules: other SMILES spellings of the very same molecule."""
 
-import random
+import zlib
 from functools import lru_cache
 from typing import Any
 
@@ -14,16 +14,17 @@ from mutators.batch import Batch, Items
 from mutators.mutator import Description, MutationOptions, Mutator, MutatorError
 from mutators.recipes import Recipes, integers
 
-_MOST_REMEMBERED = 2**20
+_MOST_REMEMBERED = 2**17
+_STEREO_MARKS = frozenset("@/\\")
 
 
 class SmilesOptions(MutationOptions):
     spellings: PositiveInt = 1000
-    """How many atom orders each molecule has to choose from."""
+    """How many random spellings each molecule has to choose from."""
 
 
 class SmilesMutator(Mutator):
-    """A recipe is the number of an atom order. RDKit is slow beside a small model, so spellings are remembered."""
+    """A recipe is the number of a random spelling. RDKit is slow beside a small model, so spellings are remembered."""
 
     medium = "smiles"
     Options = SmilesOptions
@@ -45,12 +46,13 @@ class SmilesMutator(Mutator):
         original, molecule = str(self.originals[origin]), self._molecules[origin]
         if number == 0 or molecule.GetNumAtoms() < 2:
             return original, 0.0
-        order = random.Random(number).sample(range(molecule.GetNumAtoms()), molecule.GetNumAtoms())
-        spelling = Chem.MolToSmiles(Chem.RenumberAtoms(molecule, order), canonical=False)
+        # RDKit's generator starts alike from seeds that are near each other.
+        spelling = Chem.MolToRandomSmilesVect(molecule, 1, 1 + zlib.crc32(b"%d" % number) // 4)[0]
         # Now and then a reordering loses a stereocentre, and that would be another molecule.
-        reread = _parse(spelling)
-        if reread is None or Chem.MolToSmiles(reread) != self._canonical[origin]:
-            return original, 0.0
+        if not _STEREO_MARKS.isdisjoint(original):
+            reread = _parse(spelling)
+            if reread is None or Chem.MolToSmiles(reread) != self._canonical[origin]:
+                return original, 0.0
         return spelling, Levenshtein.normalized_distance(original, spelling)
 
     def _spellings(self, recipes: Recipes) -> list[tuple[str, float]]:

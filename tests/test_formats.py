@@ -1,6 +1,10 @@
 """What users have stored still opens, and what is damaged or foreign gets a message."""
 
+import os
+import re
 import shutil
+import subprocess
+import sys
 from contextlib import closing, suppress
 
 import pytest
@@ -10,6 +14,7 @@ from hypothesis import strategies as st
 
 import fuzzer
 from fuzzer.config import Config, read_config
+from fuzzer.store.campaign import read_campaign
 from fuzzer.store.database import Change, Database
 from tests.support import ROOT, assert_consistent, cli, contents
 
@@ -52,6 +57,14 @@ def test_a_truncated_store(stored, size):
     assert done.returncode == 2 and "Restore it from a copy" in done.stderr
 
 
+def test_a_copy_with_a_wrong_length_inside(stored):
+    file = stored / "campaign/campaign.lmdb"
+    # A node's header is 8 bytes, and begins with its value's length.
+    file.write_bytes(re.sub(rb"(?s).{4}(.{4}mstatus)", lambda node: b"\0\0\xf0\0" + node[1], file.read_bytes()))
+    done = cli("status", stored / "campaign")
+    assert done.returncode == 2 and "not all of it can be read" in done.stderr
+
+
 @WITH_FIXTURES
 @given(st.data())
 def test_a_damaged_record_gives_a_message_or_is_read(stored, tmp_path_factory, data):
@@ -66,6 +79,64 @@ def test_a_damaged_record_gives_a_message_or_is_read(stored, tmp_path_factory, d
     for read in (fuzzer.status, fuzzer.history, lambda folder: fuzzer.export(folder, folder / "faults")):
         with suppress(fuzzer.UserError):
             assert read(campaign)
+
+
+def test_reading_a_campaign_runs_none_of_its_code_and_writes_nowhere_else(stored, tmp_path):
+    (stored / "model.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    precious, campaign = tmp_path / "precious", stored / "campaign"
+    precious.write_text("mine")
+    for name in ("campaign.lmdb-lock", "writer.lock", "report.html"):
+        (campaign / name).symlink_to(precious)
+    os.mkfifo(campaign / "marks.json")
+    before = set(tmp_path.rglob("*"))
+    assert fuzzer.status(campaign).faults == fuzzer.report(campaign).shown == 12
+    assert fuzzer.export(campaign, tmp_path / "out.npz").exported == 31
+    assert precious.read_text() == "mine" and set(tmp_path.rglob("*")) - before == {tmp_path / "out.npz"}
+
+
+def test_a_reader_without_a_lock_notices_a_writer(stored):
+    resume = f"import fuzzer; fuzzer.resume({str(stored / 'campaign')!r}, executions=1000, workers=0)"
+    with pytest.raises(fuzzer.UserError, match="changed while"), read_campaign(stored / "campaign"):
+        subprocess.run([sys.executable, "-c", resume], check=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "key", "value"),
+    [
+        ("classes: [no, yes, 007, 1:30, 2024-13-45]", "classes", ["no", "yes", "007", "1:30", "2024-13-45"]),
+        ("executions: 1e6", "executions", 1_000_000),
+        ("executions: 50_000", "executions", 50_000),
+        ("scouting: off", "scouting", False),
+        ("mutation: {radius: 1e-3}", "mutation", {"radius": 0.001}),
+        ("variants: {a: &a {keep: 1}, b: {<<: *a}}", "variants", {"a": {"keep": 1}, "b": {"keep": 1}}),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_yaml_is_read_as_it_was_meant(tmp_path, line, key, value, encoding):
+    (tmp_path / "c.yaml").write_text(f"model: m.py:load\nkind: text\nseeds: s.csv\n{line}\n", encoding, newline="\r\n")
+    assert getattr(read_config(tmp_path / "c.yaml", {})[0], key) == value
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time: 5m\ntime: 1h", "lines 4 and 5"),
+        ("time: 1:30", "such as 90s"),
+        ("search: &a {b: *a}", "200,000 values"),
+        (
+            "\n".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}' if n else 'x'] * 9)}]" for n in range(12)),
+            "200,000 values",
+        ),
+        ("search: " + "[" * 5000, "nested too deeply"),
+        ("seed: !!int x", "wrong tag"),
+        ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_yaml_that_is_ambiguous_or_endless_is_refused(tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(f"model: m.py:load\nkind: text\nseeds: s.csv\n{text}\n")
+    with pytest.raises(fuzzer.UserError, match=message):
+        read_config(tmp_path / "c.yaml", {})
 
 
 @WITH_FIXTURES

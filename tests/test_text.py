@@ -10,7 +10,7 @@ from rapidfuzz.distance import OSA
 
 from mutators import MutatorError
 from mutators.text import TextMutator
-from mutators.text.proposals import read_synonyms
+from mutators.text.proposals import _nlpaug_tables, read_synonyms
 from tests.support import any_lineage, lineage, rendered
 
 REVIEW = "It's  3.5 stars:\tThe Film was not really a beautiful story, "
@@ -99,3 +99,14 @@ def test_wordnet_gives_only_words_that_mostly_mean_the_same(tmp_path):
     )
     related = read_synonyms(tmp_path)
     assert (related["film"], related["good"]) == (["film", "movie"], ["good"])
+
+
+def test_the_tables_are_those_of_nlpaug_s_own_augmenters():
+    from nlpaug.augmenter.char import KeyboardAug
+    from nlpaug.augmenter.word import SpellingAug
+
+    neighbours, misspellings = _nlpaug_tables()
+    keyboard = KeyboardAug(include_special_char=False, include_numeric=False, include_upper_case=False)
+    assert neighbours == keyboard.model.model
+    theirs = SpellingAug(include_reverse=False).model.dict
+    assert {word: set(slips) for word, slips in misspellings.items()} == {w: set(slips) for w, slips in theirs.items()}

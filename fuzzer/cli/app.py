@@ -24,7 +24,7 @@ Workers = Annotated[int | None, Option(metavar="N", help="By default one per GPU
 Address = Annotated[
     str | None, Option(metavar="RAY", help="A Ray cluster: auto, or ray://HOST:10001. DIR is on its head node.")
 ]
-Detach = Annotated[bool, Option("--detach", help="Return once the cluster has begun to fuzz.")]
+Detach = Annotated[bool, Option("--detach", help="Return once the cluster has set the campaign up.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of CONFIG.")]
 Until = Annotated[
     list[str] | None, Option(metavar="GOAL", help="Stop early at faults=100, coverage=0.9 or plateau=10m.")
@@ -37,11 +37,13 @@ def parse_settings(
 ) -> dict[str, Any]:
     import yaml
 
+    from fuzzer.config_file import parse_yaml
+
     parsed = {}
     for setting in settings or ():
         key, equals, value = setting.partition("=")
         try:
-            parsed[key.strip()] = yaml.safe_load(value)
+            parsed[key.strip()] = parse_yaml(value)
         except yaml.YAMLError:
             equals = ""
         if not equals:

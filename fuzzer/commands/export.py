@@ -15,7 +15,7 @@ from fuzzer.data.media import MEDIA
 from fuzzer.data.sheet import as_text
 from fuzzer.errors import UserError
 from fuzzer.gate import marks, suite
-from fuzzer.store.campaign import Reader, read_campaign
+from fuzzer.store.campaign import Reader, present_campaign
 from fuzzer.store.records import Form, Manifest, Test, unpack
 
 _Tests = list[tuple[int, Test]]
@@ -54,7 +54,7 @@ def export(campaign: str | Path, out: str | Path, *, queue: bool = False, addres
                 }
                 (partial / suite.FILE).write_bytes(msgspec.json.format(msgspec.json.encode(setting)))
         return Export(str(path), exported)
-    with read_campaign(Path(campaign)) as reader, appearing_whole(path) as partial:
+    with present_campaign(Path(campaign)) as reader, appearing_whole(path) as partial:
         tests = list(reader.tests("queue" if queue else "failures"))
         if not queue:
             tests.sort(key=lambda entry: (entry[1].origin, entry[1].outcome, entry[1].distance))

@@ -53,7 +53,7 @@ def run(
 
     `config` is a campaign.yaml or a mapping of its keys; `set` overrides keys, which may be dotted. Without
     any budget the campaign runs for a minute. `until` gives further reasons to stop: `faults`, `coverage` or
-    `plateau`. With `detach`, it returns as soon as the cluster at `address` has begun to fuzz.
+    `plateau`. With `detach`, it returns as soon as the cluster at `address` has set the campaign up.
     """
     options = _given(until=until, workers=workers, seed=seed, strategy=strategy)
     if executions is not None or time is not None:

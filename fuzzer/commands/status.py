@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fuzzer.store import lock
-from fuzzer.store.campaign import read_campaign
+from fuzzer.store.campaign import present_campaign
 from fuzzer.store.records import Figures, Status
 
 
@@ -15,13 +15,13 @@ def status(campaign: str | Path, *, address: str | None = None) -> Status:
         with head_node(address) as head:
             return head.call(status, campaign)
     folder = Path(campaign)
-    with read_campaign(folder) as reader:
+    with present_campaign(folder) as reader:
         figures = reader.status()
-    figures.state = "running" if lock.is_held(folder) else "finished" if figures.is_spent else "stopped"
+        figures.state = "running" if lock.is_held(folder) else "finished" if figures.is_spent else "stopped"
     return figures
 
 
 def history(campaign: str | Path) -> list[Figures]:
     """The figures over time, from the originals alone to the last commit."""
-    with read_campaign(Path(campaign)) as reader:
+    with present_campaign(Path(campaign)) as reader:
         return reader.figures_over_time()

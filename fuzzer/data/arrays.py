@@ -1,5 +1,6 @@
 """Inputs in `.npz` and `.npy` files."""
 
+import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuzzer.config import Config
+from fuzzer.data import limits
 from fuzzer.data.media import Medium
 from fuzzer.data.source import Block, Source, reading
 from fuzzer.errors import UserError
@@ -32,6 +34,7 @@ class ArraySource(Source):
                 self._open_archive(path)
             x = self._x()
             self._count = len(x)
+            limits.VALUES.require(math.prod(x.shape[1:]))
         if not self._count:
             raise UserError(f"{path} holds no inputs. Give at least one.")
         for name, values in self._extras.items():
@@ -50,14 +53,20 @@ class ArraySource(Source):
             if "x" not in names and len(names) != 1:
                 raise ValueError(f"it has no array 'x', only {', '.join(arrays.files) or 'nothing'}")
             x = names.get("x", arrays.files[0])
-            self._extras = {key: arrays[names[key]] for key in ("y", "lengths") if key in names and names[key] != x}
+
+            def extra(name: str) -> NDArray[Any]:
+                limits.LABEL_BYTES.require(archive.getinfo(f"{name}.npy").file_size)
+                return arrays[name]
+
+            self._extras = {key: extra(names[key]) for key in ("y", "lengths") if key in names and names[key] != x}
             if "y" not in names and (others := [names[key] for key in names if key.startswith(("label", "target"))]):
-                self._extras["y"] = arrays[others[0]]
+                self._extras["y"] = extra(others[0])
             if "sample_rate" in names:
-                self._sample_rate = int(arrays[names["sample_rate"]].flat[0])
+                self._sample_rate = int(extra(names["sample_rate"]).flat[0])
             if archive.getinfo(f"{x}.npy").file_size <= _MOST_BYTES_IN_MEMORY:
                 self._held = arrays[x]
             else:
+                limits.require_room_for(archive.getinfo(f"{x}.npy"), path.stat().st_size)
                 self._scratch = TemporaryDirectory(prefix="tracefuzz-")
                 self._file = Path(archive.extract(f"{x}.npy", self._scratch.name))
 
@@ -80,3 +89,18 @@ class ArraySource(Source):
 
     def labels(self, config: Config) -> list[Any]:
         return self._extras["y"].tolist() if "y" in self._extras else [None] * self._count
+
+
+def header_of(path: Path) -> tuple[tuple[int, ...], np.dtype[Any], list[str]]:
+    """The shape and type of the inputs, without reading them, and the names of the file's arrays."""
+    if path.suffix.lower() == ".npy":
+        x = np.load(path, mmap_mode="r")
+        return x.shape, x.dtype, []
+    with np.load(path) as arrays:
+        names, archive = arrays.files, arrays.zip
+        with archive.open(f"{next((name for name in names if name.lower() == 'x'), names[0])}.npy") as member:
+            is_short = np.lib.format.read_magic(member) == (1, 0)
+            shape, _, dtype = (
+                np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+            )(member)
+    return shape, dtype, names

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from fuzzer.config import Config
+from fuzzer.data import limits
 from fuzzer.data.media import Medium
 from fuzzer.data.source import Block, Source, in_groups, reading
 from fuzzer.project import Project
@@ -59,5 +60,6 @@ class DatasetSource(Source):
 
     def _item(self, x: Any, config: Config) -> Any:
         if isinstance(x, np.ndarray):
+            limits.VALUES.require(x.size)
             return self.medium.from_array(x[None], self.form, config)[0]
         return self.medium.decode(x, config)

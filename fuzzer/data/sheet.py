@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
+from fuzzer.data import limits
 from fuzzer.data.numbers import evident_mark, parse_numbers
 from fuzzer.errors import UserError
 
 SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 30
-_LONGEST_CELL = 2**26
 
 
 class Row(NamedTuple):
@@ -27,7 +27,7 @@ class Sheet:
     def __init__(self, path: Path, is_header: Callable[[list[str], list[str]], bool], wanted: str) -> None:
         """`is_header` gets a row's cells in lower case, and those of the next; `wanted` says what it looks for."""
         self.path = path
-        csv.field_size_limit(_LONGEST_CELL)
+        csv.field_size_limit(limits.LINE.most)
         with self._open() as file:
             lines = list(islice(file, _MOST_TITLE_LINES))
         for skipped, line in enumerate(lines):
@@ -85,12 +85,14 @@ class Sheet:
         return None if values is None else [next(remaining) if row.cells[column].strip() else None for row in rows]
 
     @contextmanager
-    def _open(self) -> Iterator[TextIO]:
+    def _open(self) -> Iterator[Iterator[str]]:
         try:
             with self.path.open(encoding="utf-8-sig", newline="") as file:
-                yield file
+                yield limits.lines_of(file)
         except UnicodeDecodeError as error:
             raise UserError(f"{self.path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        except limits.TooLarge as error:
+            raise UserError(f"Cannot use {self.path}: {error}.") from error
         except OSError as error:
             raise UserError(f"Cannot read {self.path}: {error.strerror}.") from error
 

@@ -4,13 +4,14 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fuzzer.config import Config
+from fuzzer.data import limits
 from fuzzer.data.media import Medium
 from fuzzer.errors import UserError, explain
 from fuzzer.store.records import Form
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from mutators import Items
 
 _Row = TypeVar("_Row")
+# Read between two looks at the limits.
+_FEW = 32
 
 
 class Block(NamedTuple):
@@ -60,10 +63,19 @@ class Source(ABC):
         return digest.hexdigest()
 
     def read_all(self, config: Config) -> Block:
-        blocks = list(self.blocks(4096, config))
-        if not blocks:
+        whole, size = Block([], [], []), 0
+        items: Any = whole.items
+        for block in self.blocks(_FEW, config):
+            items += list(block.items)
+            whole.labels.extend(block.labels)
+            whole.names.extend(block.names)
+            size += sum(len(item) if isinstance(item, str) else item.nbytes for item in block.items)
+            with reading(self.name):
+                limits.SEEDS.require(len(items))
+                limits.SEED_BYTES.require(size)
+        if not items:
             raise UserError(f"{self.name} holds no inputs. Give at least one.")
-        return Block(*(list(chain.from_iterable(field)) for field in zip(*blocks, strict=True)))
+        return whole
 
 
 @contextmanager
@@ -73,8 +85,11 @@ def reading(what: object, advice: str = "") -> Iterator[None]:
         yield
     except UserError:
         raise
+    except UnicodeDecodeError as error:
+        raise UserError(f"Cannot use {what}: it is not UTF-8 text. Save it as that.") from error
     except Exception as error:
-        cause = str(error).rstrip(".") if type(error) is ValueError else explain(error)
+        advice = "" if isinstance(error, limits.TooLarge) else advice
+        cause = str(error).rstrip(".") if type(error) in (ValueError, limits.TooLarge) else explain(error)
         raise UserError(f"Cannot use {what}: {cause}. {advice}".strip()) from error
 
 

@@ -11,7 +11,7 @@ from fuzzer.data.files import Entry, FileSource
 from fuzzer.data.media import Medium
 from fuzzer.data.numbers import is_number
 from fuzzer.data.sheet import Row, Sheet
-from fuzzer.data.source import Block, Source, in_groups
+from fuzzer.data.source import Block, Source, in_groups, reading
 from fuzzer.errors import UserError
 from fuzzer.store.records import Form
 
@@ -92,7 +92,8 @@ class _Texts(_Rows):
     def _items(self, rows: list[Row]) -> list[str]:
         if blank := next((row for row in rows if not row.cells[self._column].strip()), None):
             raise UserError(f"Line {blank.line} of {self.name} has no {self.medium.column}. Fill it in, or remove it.")
-        return [self._from_cell(row.cells[self._column]) for row in rows]
+        with reading(self.name):
+            return [self._from_cell(row.cells[self._column]) for row in rows]
 
 
 class _Features(_Rows):

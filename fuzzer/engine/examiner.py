@@ -1,10 +1,9 @@
 """Runs inputs, reads their coverage, and writes them up as tests."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from abstraction import Abstraction, Criterion, Trace
@@ -15,6 +14,7 @@ from fuzzer.model.runner import Execution, Reading, Runner
 from fuzzer.oracles import Oracle, Verdict
 from fuzzer.store.records import Array, Test, pack
 from mutators import Batch, Mutator, Recipes
+from mutators.recipes import rows_where
 
 
 class Examiner:
@@ -43,10 +43,11 @@ class Examiner:
 
     def judge(self, execution: Execution, recipes: Recipes) -> Verdict:
         failed, margin, outcome = self.oracle.verdict(execution.outputs, recipes.origins, list(execution.errors))
-        if (is_beyond := self.mutator.is_beyond_radius(recipes)) is not None:
+        rows = rows_where((margin < 0) & (outcome >= 0))
+        if (is_beyond := self.mutator.is_beyond_radius(recipes[rows])) is not None:
             # Out there no answer is wrong, but an exception or a NaN still is.
-            is_excused = is_beyond & (outcome >= 0)
-            failed, margin = failed & ~is_excused, torch.where(is_excused, margin.abs(), margin)
+            excused = rows[is_beyond]
+            failed[excused], margin[excused] = False, -margin[excused]
         return Verdict(failed, margin, outcome)
 
     def summary(self, execution: Execution, name: str) -> Trace:
@@ -55,14 +56,13 @@ class Examiner:
     def path(self, execution: Execution) -> Trace:
         return self._abstraction.locate(execution.summaries[0])
 
-    def features(self, execution: Execution, names: Iterable[str]) -> dict[str, Tensor]:
-        return {name: self.criteria[name].features(self.summary(execution, name)) for name in names}
-
     def write_up(self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict) -> list[Finding]:
         """One finding a row. Its delta still lists every feature reached; the ledger cuts it down."""
         if rest := self._readings[len(execution.summaries) :]:
             execution = replace(execution, summaries=[*execution.summaries, *self.runner.run(batch, rest).summaries])
-        features = {name: _distinct(rows) for name, rows in self.features(execution, self.criteria).items()}
+        features = {
+            name: _distinct(each.features(self.summary(execution, name))) for name, each in self.criteria.items()
+        }
         per_step = [name for name, criterion in self.criteria.items() if criterion.is_per_step]
         path = self.path(execution)
         cells, steps = path.states.int().cpu().numpy(), path.steps.tolist()

@@ -27,15 +27,17 @@ class Frontier:
             closing.clear()
         return self._open[name][1:]
 
-    def pioneers(self, features: Mapping[str, Tensor], among: Tensor) -> list[int]:
-        """The rows, out of `among`, that are the first to reach some open feature."""
-        found: set[int] = set()
-        for name, is_open in self._open.items():
-            self.open(name)
-            reached = features[name].index_select(0, among).add_(1)
-            places = rows_where(is_open.index_select(0, reached.flatten()))
-            if len(places):
-                distinct, which = reached.take(places).unique(return_inverse=True)
-                first = torch.empty_like(distinct).scatter_reduce_(0, which, places, "amin", include_self=False)
-                found.update(among[first // reached.shape[1]].tolist())
-        return sorted(found)
+    def pioneers(self, name: str, reached: Tensor, among: Tensor) -> list[int]:
+        """The rows, out of `among`, that are the first to reach some open feature. `reached` is the criterion's."""
+        is_open, reached = self.open(name), reached.index_select(0, among)
+        if not len(among):
+            return []
+        if reached.dtype == torch.bool:
+            met = reached.view(torch.uint8)
+            return among[met[:, met.amax(0).bool() & is_open[: met.shape[1]]].argmax(0).unique()].tolist()
+        places = rows_where(self._open[name].index_select(0, reached.add_(1).flatten()))
+        if not len(places):
+            return []
+        distinct, which = reached.take(places).unique(return_inverse=True)
+        first = torch.empty_like(distinct).scatter_reduce_(0, which, places, "amin", include_self=False)
+        return among[first // reached.shape[1]].tolist()

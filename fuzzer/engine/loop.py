@@ -1,5 +1,6 @@
 """The one loop between the head and a worker, whether they are Ray actors or objects in this process."""
 
+import gc
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
@@ -69,4 +70,9 @@ def fuzz_in_this_process(
         worker = Worker(head.briefing(), target, must_repeat=True)
         head.begin(more, None)
         on_progress(head.join(worker.status()))
-        work(_OneProcess(head, worker), 0, on_progress)
+        # The collector would otherwise walk all of the libraries' objects again and again.
+        gc.freeze()
+        try:
+            work(_OneProcess(head, worker), 0, on_progress)
+        finally:
+            gc.unfreeze()

@@ -56,7 +56,7 @@ class Scout:
         timing.seconds, timing.executions = timing.seconds / 2 + seconds, timing.executions / 2 + executions
 
     def run(self, batch: Batch) -> Execution:
-        with self._target.roughly():
+        with self._target.rough.on():
             return self._examiner.run(batch)
 
     def doubts(self, verdict: Verdict) -> list[int]:
@@ -69,6 +69,8 @@ class Scout:
         if not self._is_possible or self._doubt is not None:
             return
         try:
+            if not self._drifts:
+                self._target.rough.try_channels_last(lambda: self._target.outputs(batch[:2]))
             rough = self.run(batch) if isinstance(exact.outputs, Tensor) else None
         except Exception:  # Not every model, or postprocessing, takes bfloat16.
             rough = None

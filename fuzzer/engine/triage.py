@@ -52,10 +52,13 @@ class Triage:
 
     def shortlist(self, recipes: Recipes, execution: Execution, verdict: Verdict) -> tuple[list[int], list[int]]:
         """The rows that may join the queue, and the failures that may be stored."""
-        features = self._examiner.features(execution, self._guide)
-        failed = rows_where(verdict.failed)
-        passes = self.uncovered.pioneers(features, rows_where(verdict.margin >= 0))
-        return passes, sorted({*self._unfailed.pioneers(features, failed), *self._smallest(recipes, verdict, failed)})
+        failed, passed = rows_where(verdict.failed), rows_where(verdict.margin >= 0)
+        passes, suspects = set[int](), set(self._smallest(recipes, verdict, failed))
+        for name in self._guide:
+            reached = self._examiner.criteria[name].reached(self._examiner.summary(execution, name))
+            passes.update(self.uncovered.pioneers(name, reached, passed))
+            suspects.update(self._unfailed.pioneers(name, reached, failed))
+        return sorted(passes), sorted(suspects)
 
     def sift(
         self, recipes: Recipes, batch: Batch, execution: Execution, verdict: Verdict, result: Result, is_confirmed: bool

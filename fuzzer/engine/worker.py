@@ -76,6 +76,7 @@ class Worker:
                 "The mutator or a criterion has changed since the campaign started, so what is stored would be "
                 "misread. Put back the code that it started with, or start a new campaign."
             )
+        self._usual_pace = self._pace = self._pace.holding(4 * self._mutator.width, device.type)
         self._triage = Triage(manifest, self._examiner)
         self._scout = Scout(self._examiner)
         self._is_scouting, self._must_repeat = project.config.scouting, must_repeat
@@ -212,6 +213,8 @@ class Worker:
         execution, verdict, queued = (
             self._run_roughly(recipes, batch) if is_rough else self._run_exactly(recipes, batch, objective)
         )
+        kept = sum(summary.states.nbytes for summary in execution.summaries)
+        self._pace = self._usual_pace.holding(kept // len(recipes), self._mutator.device.type)
         backward = (objective.cost - 1) * len(recipes) if objective else 0
         self._result.executions += backward
         self._result.backward += backward

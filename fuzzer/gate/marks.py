@@ -37,7 +37,7 @@ def is_error(fault: str) -> bool:
 def read_marks(folder: Path) -> Marks:
     path = folder / FILE
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Marks) if path.exists() else {}
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Marks) if path.is_file() else {}
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {path}: {error}. Correct it, or remove it and mark the faults again.") from error
 

@@ -1,9 +1,12 @@
-import torch
+import ctypes
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from handing every batch's memory back to the system, only to fault it in again.
-
-    It keeps blocks as large as the largest that it has seen freed, up to 32 MiB. Elsewhere this does nothing.
-    """
-    torch.empty(2**25 - 2**17, dtype=torch.uint8)
+    """Stops glibc from handing every batch's memory back to the system, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 2**27)
+        mallopt(_TRIM_THRESHOLD, 2**28)

@@ -1,9 +1,11 @@
 """Runs batches of any size: in chunks that fit, and so that one bad input does not spoil the others."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -23,7 +25,9 @@ from fuzzer.store.records import Batching
 from mutators import Batch
 
 # Larger chunks of unequal inputs lose more to padding than they gain.
-_MOST_PADDED_ON_CPU = 128
+_MOST_PADDED_ON_CPU, _MOST_PADDING = 128, 0.08
+# A CPU's kernels are compiled for each new batch size, which takes longer than running a small model.
+_ROUND_SIZE = 128
 
 
 class Reading(NamedTuple):
@@ -143,7 +147,7 @@ class Runner:
 
     def chunks(self, batch: Batch) -> Iterator[slice | list[int]]:
         if self.chunk == 1 or (isinstance(batch.values, Tensor) and batch.lengths is None):
-            yield from self._slices(len(batch), len(batch))
+            yield from self._slices(len(batch))
             return
         if isinstance(batch.values, list):
             # The model may count words or letters; this follows both.
@@ -153,18 +157,23 @@ class Runner:
             lengths = batch.lengths.tolist()
         # Longest first: similar lengths waste least on padding, and packing may insist on this order.
         order = sorted(range(len(batch)), key=lengths.__getitem__, reverse=True)
-        groups: dict[Hashable, list[int]] = defaultdict(list)
-        for row in order if self.batching == "equal" else ():
-            groups[self._size_key(batch, row, lengths[row])].append(row)
-        most = _MOST_PADDED_ON_CPU if self.target.device.type == "cpu" else len(batch)
-        for rows in groups.values() or [order]:
-            yield from (rows[part] for part in self._slices(len(rows), most))
+        if self.batching == "equal":
+            groups: dict[Hashable, list[int]] = defaultdict(list)
+            for row in order:
+                groups[self._size_key(batch, row, lengths[row])].append(row)
+            runs = list(groups.values())
+        else:
+            runs = list(_alike(order, lengths, self.chunk)) if self.target.device.type == "cpu" else [order]
+        yield from (rows[part] for rows in runs for part in self._slices(len(rows)))
 
-    def _slices(self, count: int, most: int) -> Iterator[slice]:
+    def _slices(self, count: int) -> Iterator[slice]:
         stop = 0
         while stop < count:
             # The chunk may shrink from one slice to the next.
-            start, stop = stop, stop + min(self.chunk, most)
+            size = min(self.chunk, count - stop)
+            if self.target.device.type == "cpu" and _ROUND_SIZE < size < self.chunk:
+                size -= size % _ROUND_SIZE
+            start, stop = stop, stop + size
             yield slice(start, stop)
 
     def _size_key(self, batch: Batch, row: int, length: int) -> Hashable:
@@ -195,6 +204,18 @@ class Runner:
         if is_out_of_memory:
             self.chunk = min(self.chunk, half)
         return self._isolating(batch[:half], step, rows[:half]) + self._isolating(batch[half:], step, rows[half:])
+
+
+def _alike(order: list[int], lengths: list[int], chunk: int) -> Iterator[list[int]]:
+    """Cuts the rows, which come longest first, wherever the padding would cost more than another forward pass."""
+    start, most = 0, min(chunk, _MOST_PADDED_ON_CPU)
+    while start < len(order):
+        rows, longest = order[start : start + most], lengths[order[start]]
+        padding = accumulate(longest - lengths[row] for row in rows)
+        size = bisect_right(list(padding), longest * most * _MOST_PADDING)
+        size -= size % 16 if 16 < size < len(rows) else 0
+        yield rows[:size]
+        start += size
 
 
 def _blank(good: Execution, error: str) -> Execution:

@@ -14,10 +14,13 @@ from torch import Tensor, nn
 from abstraction import Layer, Trace, Tracer, choose_layer, find_layers
 from abstraction.fingerprint import fingerprint, innermost, parameter_names
 from abstraction.neurons import Neurons
+from abstraction.taps import replacing_forward
 from abstraction.tracer import Signals
 from fuzzer.errors import UserError
 from fuzzer.model.calling import Call, Outputs, read_outputs
 from fuzzer.model.memory import keep_freed_memory
+from fuzzer.model.precision import Rough
+from fuzzer.model.unpacking import run_lstm, unpacking
 from fuzzer.project import Project
 from mutators import Batch
 from mutators.attacks import differentiating, gradients_of
@@ -54,7 +57,8 @@ class Target:
         self._takes_lengths = "lengths" in (parameter_names(self._preprocess) if self._preprocess else self._parameters)
         self._decodes_lengths = self._postprocess is not None and "lengths" in parameter_names(self._postprocess)
         self._lengths_device = device
-        self._is_running = self._is_rough = False
+        self._is_running, self.rough = False, Rough(self.models)
+        self._lstms = [part for part in self.models.modules() if isinstance(part, nn.LSTM)]
         self._steps_by_length: dict[int, int] = {}
 
     def fingerprint(self) -> str:
@@ -69,7 +73,12 @@ class Target:
 
     def trace(self, layer: Layer, example: Batch) -> None:
         self.neurons = Neurons(self.models, partial(self._run_copies, example))
-        self._tracer = Tracer(self.model, layer, self.neurons)
+        self._tracer = Tracer(self.model, layer, self.neurons, self._run_lstm)
+
+    def _run_lstm(self, *arguments: Any) -> Any:
+        # Whatever watches the operators comes after autocast, which it would otherwise turn off.
+        with self.rough.casting():
+            return run_lstm(*arguments)
 
     def _run_copies(self, example: Batch, size: int) -> None:
         with self.running():
@@ -158,7 +167,8 @@ class Target:
         return outputs.detach(), detached, gradients
 
     def _traced(self, batch: Batch, call: Call, signals: Collection[str]) -> tuple[Outputs, Signals]:
-        output, traces = self._tracer.trace(lambda: self.forward(call), len(batch), signals)
+        with self.rough.casting():
+            output, traces = self._tracer.trace(lambda: self.forward(call), len(batch), signals)
         return self.read(output, batch), {
             name: trace if trace.lengths is not None or name == "neurons" else self._without_padding(trace, call, batch)
             for name, trace in traces.items()
@@ -167,7 +177,7 @@ class Target:
     def forward(self, call: Call) -> list[Any]:
         """The model's own output, and then each peer's."""
         outputs = []
-        with torch.autocast(self.device.type, torch.bfloat16) if self._is_rough else nullcontext():
+        with self.rough.casting(), replacing_forward({lstm: unpacking(lstm.forward) for lstm in self._lstms}):
             for model in self.members:
                 if self._reset is not None:
                     self._reset(model)
@@ -205,15 +215,6 @@ class Target:
                 self._steps_by_length[length] = int(self.run(batch[[row]])[1]["h"].steps)
         known = torch.tensor([self._steps_by_length[length] for length in lengths], device=self.device)
         return Trace(trace.states, known.clamp_(max=steps))
-
-    @contextmanager
-    def roughly(self) -> Iterator[None]:
-        """Runs the model in bfloat16 wherever torch thinks that safe."""
-        self._is_rough = True
-        try:
-            yield
-        finally:
-            self._is_rough = False
 
     def running(self) -> AbstractContextManager[None]:
         """The modes that the model runs in. Entering them once around many calls saves doing so for each."""

@@ -15,7 +15,7 @@ from fuzzer.reporting.digest import Digest, Fault
 from fuzzer.reporting.exhibits import exhibit, text_diff
 from fuzzer.reporting.words import answer_in_words, operator_in_words, recipe_in_words
 from fuzzer.store import lock
-from fuzzer.store.campaign import read_campaign
+from fuzzer.store.campaign import present_campaign
 from fuzzer.store.records import Test, unpack
 
 _MOST_CARDS, _MOST_BYTES_OF_CARDS, _MOST_SCORES = 1000, 15_000_000, 3
@@ -30,7 +30,7 @@ class Page(NamedTuple):
 def render(folder: Path) -> Page:
     templates = Environment(loader=PackageLoader(__package__, "templates"), autoescape=True, undefined=StrictUndefined)
     templates.filters["n"] = "{:,}".format
-    with read_campaign(folder) as reader:
+    with present_campaign(folder) as reader:
         digest = Digest(reader)
         cards = list(_cards(templates, digest, read_marks(folder), folder))
         html = templates.get_template("page.html").render(

@@ -32,6 +32,11 @@ class Evaluation:
     gradients: Tensor | None = None
     """Of the objective's values by the flattened input, `[B, passes, width]`. None if the budget had no room."""
 
+    def of(self, recipes: Recipes) -> Recipes:
+        """Those of the recipes that were run, in the order of the entries here."""
+        is_whole = torch.equal(self.rows, torch.arange(len(recipes), device=self.rows.device))
+        return recipes if is_whole else recipes[self.rows]
+
 
 class Evaluate(Protocol):
     def __call__(self, recipes: Recipes, objective: Objective | None = None) -> Evaluation: ...

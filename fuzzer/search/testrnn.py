@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from pydantic import PositiveInt
+from torch import Tensor
 
 from fuzzer.search.search import Arena, Evaluate, Evaluation, Search, SearchOptions
 from mutators import Mutator, Recipes
@@ -25,7 +26,15 @@ class _Unmet:
         order = torch.randperm(len(unmet), generator=arena.generator, device=unmet.device)
         self.conditions = unmet[order[: min(_MOST_FOLLOWED, _MOST_VALUES_KEPT // (_ELITE * arena.mutator.width) + 1)]]
         self.losses = torch.full((len(self.conditions), _ELITE), torch.inf, device=unmet.device)
-        self.elite = arena.mutator.unchanged(unmet.new_zeros(self.losses.numel()))
+        # One mutant is often the best for many conditions, and a recipe may be as large as a video.
+        self._kept = Recipes(
+            unmet.new_empty(self.losses.numel()),
+            torch.empty(self.losses.numel(), arena.mutator.width, device=unmet.device),
+        )
+        self._slots = torch.zeros_like(self.losses, dtype=torch.int64)
+
+    def elite(self, place: int, ranks: Tensor) -> Recipes:
+        return self._kept[self._slots[place, ranks]]
 
     def record(self, mutants: Recipes, evaluation: Evaluation) -> None:
         criterion = self._arena.guides[self.name]
@@ -35,12 +44,16 @@ class _Unmet:
         # Only a passing test joins the queue, and so meets a condition.
         losses = losses.masked_fill(~(evaluation.verdict.margin >= 0)[:, None], torch.inf)
         rows = rows_where(losses.amin(0) < self.losses[:, -1])
+        if not len(rows):
+            return
         self.losses[rows], places = torch.cat([self.losses[rows], losses.T[rows]], 1).topk(_ELITE, largest=False)
-        slots = (rows[:, None] * _ELITE + torch.arange(_ELITE, device=rows.device)).flatten()
-        is_new, places = places.flatten() >= _ELITE, places.flatten()
-        stayed = self.elite[(slots - slots % _ELITE + places)[~is_new]]
-        for where, recipes in ((slots[~is_new], stayed), (slots[is_new], mutants[places[is_new] - _ELITE])):
-            self.elite.origins[where], self.elite.parameters[where] = recipes.origins, recipes.parameters
+        is_new, slots = places >= _ELITE, self._slots
+        slots[rows] = slots[rows].gather(1, places.clamp(max=_ELITE - 1)).masked_fill_(is_new, -1)
+        newcomers, which = (places[is_new] - _ELITE).unique(return_inverse=True)
+        free = rows_where(slots[slots >= 0].bincount(minlength=slots.numel()) == 0)[: len(newcomers)]
+        slots[rows] = slots[rows].masked_scatter_(is_new, free[which])
+        self._kept.origins[free] = mutants.origins[newcomers]
+        self._kept.parameters.index_copy_(0, free, mutants.parameters.index_select(0, newcomers))
 
     def open_places(self) -> list[int]:
         is_open = (self._arena.uncovered(self.name)[self.conditions] & self.losses[:, 0].isfinite()).tolist()
@@ -97,8 +110,8 @@ class TestRnnSearch(Search):
         parents = weighted_choice((self._rewards + 1) / (self._tries + 2), size, self.generator)
         mutants, evaluation = self._run(queue[parents], evaluate)
         is_close = evaluation.verdict.margin <= self._margins[mutants.origins] / 2
-        if (is_beyond := self.mutator.is_beyond_radius(mutants)) is not None:
-            is_close &= ~is_beyond
+        if (is_beyond := self.mutator.is_beyond_radius(mutants[rows_where(is_close)])) is not None:
+            is_close[is_close.clone()] = ~is_beyond
         parents = parents[evaluation.rows]
         self._tries.index_add_(0, parents, torch.ones_like(parents, dtype=torch.float32))
         self._rewards.index_add_(0, parents, (evaluation.queued | is_close).float())
@@ -125,7 +138,7 @@ class TestRnnSearch(Search):
         parents = []
         for aim in self._aims:
             known = int(aim.unmet.losses[aim.place].isfinite().sum())
-            parents.append(aim.unmet.elite[aim.place * _ELITE + integers(self.generator, known, count)])
+            parents.append(aim.unmet.elite(aim.place, integers(self.generator, known, count)))
             aim.generations += 1
         self._run(Recipes.concatenate(parents), evaluate)
         self._aims = [
@@ -139,7 +152,7 @@ class TestRnnSearch(Search):
     def _run(self, parents: Recipes, evaluate: Evaluate) -> tuple[Recipes, Evaluation]:
         mutants = self.mutator.mutate(parents, self.generator)
         evaluation = evaluate(mutants)
-        mutants = mutants[evaluation.rows]
+        mutants = evaluation.of(mutants)
         for name in self.arena.guides if self.options.targeted else ():
             if name not in self._unmet:
                 self._unmet[name] = _Unmet(self.arena, name)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fuzzer.data import sheet
+from fuzzer.data.arrays import header_of
 from fuzzer.data.files import visible_files
 from fuzzer.data.media import MEDIA
 from fuzzer.data.opening import ARRAY_SUFFIXES
@@ -87,15 +88,11 @@ def _kind_of_files(paths: list[Path]) -> str | None:
 
 def _kind_of_array(path: Path) -> str | None:
     with reading(path):
-        if path.suffix.lower() == ".npy":
-            x = np.load(path, mmap_mode="r")
-        else:
-            with np.load(path) as arrays:
-                if "sample_rate" in arrays.files:
-                    return "audio"
-                x = arrays["x" if "x" in arrays.files else arrays.files[0]]
-    if x.dtype.kind == "U":
+        shape, dtype, names = header_of(path)
+    if "sample_rate" in names:
+        return "audio"
+    if dtype.kind == "U":
         return "text"
-    if x.ndim == 2:
-        return "audio" if x.dtype == np.int16 or x.shape[1] > _MOST_FEATURES else "tabular"
-    return {3: "image", 4: "image", 5: "video"}.get(x.ndim)
+    if len(shape) == 2:
+        return "audio" if dtype == np.int16 or shape[1] > _MOST_FEATURES else "tabular"
+    return {3: "image", 4: "image", 5: "video"}.get(len(shape))

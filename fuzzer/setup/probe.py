@@ -112,7 +112,8 @@ def measure(target: Target, items: Items, fallback: Item) -> Sizes:
     example = fallback if _refusal(target, Batch.of([example], target.device)) else example
     _, steps, width = target.run(Batch.of([example], target.device))[1]["h"].states.shape
     input_bytes = 4 * (len(example) if isinstance(example, str) else int(np.size(example)))
-    return Sizes(max(input_bytes, 1), 4 * steps * width, max(target.weights_per_step * steps, 1))
+    work = max(target.weights_per_step * steps, 1)
+    return Sizes(max(input_bytes, 1), 4 * steps * width, work, target.layer.role == "recurrent")
 
 
 def _trial_mutants(mutator: Mutator) -> tuple[list[Item], list[Item]]:

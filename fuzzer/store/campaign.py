@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from fuzzer.errors import CampaignError, UserError
+from fuzzer.errors import CampaignError, UserError, explain
 from fuzzer.store import lock
 from fuzzer.store.database import Change, Database, Snapshot
 from fuzzer.store.records import FORMAT_VERSION, Array, Counters, Figures, Lead, Manifest, Status, Test
@@ -77,8 +77,8 @@ class Reader:
     def _decode(self, data: bytes | None, kind: type[_Record]) -> _Record:
         try:
             return msgspec.msgpack.decode(data or b"", type=kind)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise UserError(f"The campaign in {self._folder} is damaged ({error}). Restore it from a copy.") from error
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise _damaged(self._folder, error) from error
 
 
 class Changes(list[Change]):
@@ -114,15 +114,25 @@ def read_campaign(folder: Path) -> Iterator[Reader]:
     """Safe while the campaign runs."""
     if not has_store(folder):
         raise _no_campaign(folder)
-    with closing(Database(folder / _FILE, writable=False)) as database, database.read() as snapshot:
+    with _open(folder, writable=False) as database, database.read() as snapshot:
         yield Reader(folder, snapshot)
+
+
+@contextmanager
+def present_campaign(folder: Path) -> Iterator[Reader]:
+    """For what only shows a campaign. Records that each decode may still contradict each other."""
+    try:
+        with read_campaign(folder) as reader:
+            yield reader
+    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, StopIteration, MemoryError) as error:
+        raise _damaged(folder, explain(error)) from error
 
 
 def refuse_existing(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --out a folder for the campaign.")
     if has_store(folder):
-        with closing(Database(folder / _FILE, writable=False)) as database, database.read() as snapshot:
+        with _open(folder, writable=False) as database, database.read() as snapshot:
             # A store whose maker was killed before its first commit holds nothing to lose.
             if any(snapshot.items(_META)):
                 raise UserError(
@@ -142,12 +152,13 @@ class Writer:
                     folder.mkdir(parents=True, exist_ok=True)
                 elif not has_store(folder):
                     raise _no_campaign(folder)
-                stack.enter_context(lock.acquire(folder))
+                held = stack.enter_context(lock.acquire(folder))
             except OSError as error:
                 raise CampaignError(f"Cannot write to {folder}: {error.strerror}.") from error
             if is_new:
                 refuse_existing(folder)
-            self._database = stack.enter_context(closing(Database(folder / _FILE, writable=True)))
+            self._database = stack.enter_context(_open(folder, writable=True))
+            lock.vouch(held, folder / _FILE)
             self._resources = stack.pop_all()
 
     def commit(self, changes: Changes) -> None:
@@ -157,8 +168,17 @@ class Writer:
         self._resources.close()
 
 
+def _open(folder: Path, writable: bool) -> "closing[Database]":
+    is_foreign = has_store(folder) and not lock.is_vouched_for(folder / _FILE)
+    return closing(Database(folder / _FILE, writable, is_foreign))
+
+
 def has_store(folder: Path) -> bool:
     return (folder / _FILE).is_file() and (folder / _FILE).stat().st_size > 0
+
+
+def _damaged(folder: Path, cause: object) -> UserError:
+    return UserError(f"The campaign in {folder} is damaged ({cause}). Restore it from a copy.")
 
 
 def _no_campaign(folder: Path) -> UserError:

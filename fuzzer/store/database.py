@@ -16,8 +16,8 @@ from fuzzer.errors import StoreError, UserError
 
 _FIRST_MAP_SIZE = 2**26
 _READ_ALL = """
-import lmdb, os, sys
-with lmdb.open(sys.argv[1], subdir=False, readonly=True, lock=os.access(sys.argv[1] + "-lock", os.W_OK)).begin() as all:
+import lmdb, sys
+with lmdb.open(sys.argv[1], subdir=False, readonly=True, lock=sys.argv[2] == "True").begin() as all:
     sum(len(value) for _, value in all.cursor())
 """
 
@@ -51,31 +51,32 @@ class Snapshot:
 class _Environment:
     """LMDB allows one environment per file and process, so a process's readers and its writer share this."""
 
-    open: ClassVar["WeakValueDictionary[Path, _Environment]"] = WeakValueDictionary()
+    open: ClassVar["WeakValueDictionary[tuple[int, int], _Environment]"] = WeakValueDictionary()
     registry_lock = threading.Lock()
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self) -> None:
         self.lmdb: lmdb.Environment | None = None
-        self.is_writable = False
+        self.is_writable = self.is_locked = False
         self.users = 0
         # Growing the map, or reopening it for writing, ends this process's open transactions.
         self.lock = threading.RLock()
 
-    def enter(self, writable: bool) -> None:
+    def enter(self, path: Path, writable: bool, is_foreign: bool) -> None:
         with self.lock:
             if self.lmdb is None or (writable and not self.is_writable):
                 self._close()
+                if is_foreign and not _can_be_read(path):
+                    raise lmdb.InvalidError("not all of it can be read")
+                self.is_locked = writable or _may_lock(path)
                 self.lmdb = lmdb.open(
-                    str(self.path),
+                    str(path.resolve()),
                     subdir=False,
                     readonly=not writable,
-                    # Someone else's campaign, or one on a read-only disk, can still be read.
-                    lock=writable or os.access(f"{self.path}-lock", os.W_OK),
+                    lock=self.is_locked,
                     map_size=_FIRST_MAP_SIZE,
                     mode=0o666,
                 )
-                if _is_truncated(self.lmdb, self.path):
+                if _is_short(self.lmdb, path) and not _can_be_read(path):
                     self._close()
                     raise lmdb.InvalidError("its end is missing")
                 self.is_writable = writable
@@ -95,25 +96,36 @@ class _Environment:
         self.lmdb = None
 
 
-def _is_truncated(environment: lmdb.Environment, path: Path) -> bool:
-    """Reading a page past a mapped file's end kills the process, so where that might happen, another one tries first.
+def _may_lock(path: Path) -> bool:
+    """Even a reader writes to the lock file. In someone else's campaign that may be forbidden, or lead elsewhere."""
+    lock = Path(f"{path}-lock")
+    is_plain = lock.is_file() and not lock.is_symlink() and lock.stat().st_nlink == 1
+    return is_plain and not path.is_symlink() and os.access(lock, os.W_OK)
 
-    A whole file may be short too, if its last pages were freed before they were ever written.
-    """
-    pages = environment.info()["last_pgno"] + 1
-    if path.stat().st_size >= pages * environment.stat()["psize"]:
-        return False
-    return subprocess.run([sys.executable, "-P", "-c", _READ_ALL, path], capture_output=True).returncode != 0
+
+def _is_short(environment: lmdb.Environment, path: Path) -> bool:
+    """A whole file may be short too, if its last pages were freed before they were ever written."""
+    return bool(path.stat().st_size < (environment.info()["last_pgno"] + 1) * environment.stat()["psize"])
+
+
+def _can_be_read(path: Path) -> bool:
+    """LMDB trusts its file, and a wrong length or page number in it kills the process. So another one tries first."""
+    command = [sys.executable, "-P", "-c", _READ_ALL, str(path.resolve()), str(_may_lock(path))]
+    return subprocess.run(command, capture_output=True).returncode == 0
 
 
 class Database:
-    def __init__(self, path: Path, writable: bool) -> None:
-        self._path = path = path.resolve()
-        with _Environment.registry_lock:
-            self._shared = _Environment.open.setdefault(path, _Environment(path))
+    def __init__(self, path: Path, writable: bool, is_foreign: bool = False) -> None:
+        """A file `is_foreign` if it was copied from elsewhere, and so may hold anything."""
+        self._path = path = path.absolute()
         try:
-            self._shared.enter(writable)
-        except lmdb.Error as error:
+            if writable and not path.exists():
+                path.touch()
+            with _Environment.registry_lock:
+                identity = (path.stat().st_dev, path.stat().st_ino)
+                self._shared = _Environment.open.setdefault(identity, _Environment())
+            self._shared.enter(path, writable, is_foreign)
+        except (lmdb.Error, OSError) as error:
             if writable and not isinstance(error, lmdb.InvalidError | lmdb.VersionMismatchError):
                 raise self._unwritable(error) from error
             raise self._unreadable(error) from error
@@ -126,7 +138,10 @@ class Database:
         with self._shared.lock:
             try:
                 with self._begin_reading() as transaction:
-                    yield Snapshot(transaction)
+                    try:
+                        yield Snapshot(transaction)
+                    finally:
+                        self._require_undisturbed(transaction)
             except lmdb.Error as error:
                 raise self._unreadable(error) from error
 
@@ -159,10 +174,18 @@ class Database:
             except lmdb.MapResizedError:
                 self._lmdb.set_mapsize(0)
 
-    def _unreadable(self, error: lmdb.Error) -> UserError:
+    def _require_undisturbed(self, transaction: lmdb.Transaction) -> None:
+        """A writer cannot know of a reader that has no lock, and reuses its pages after two commits."""
+        if not self._shared.is_locked and self._lmdb.info()["last_txnid"] > transaction.id() + 1:
+            raise UserError(
+                f"{self._path} changed while it was being read. Try again, or wait for the campaign to stop, "
+                f"or get permission to write to {self._path.name}-lock."
+            )
+
+    def _unreadable(self, error: Exception) -> UserError:
         return UserError(f"{self._path} is damaged, or is not a campaign's store ({error}). Restore it from a copy.")
 
-    def _unwritable(self, error: lmdb.Error) -> StoreError:
+    def _unwritable(self, error: Exception) -> StoreError:
         return StoreError(
             f"Cannot write to {self._path} ({error}); the disk may be full. "
             "All that was shown so far is saved. Make room, then go on with 'tracefuzz resume'."

@@ -1,5 +1,7 @@
 """What a campaign stores. Each record is MessagePack; docs/store.md describes the format."""
 
+import math
+import re
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -19,6 +21,11 @@ class Array(Struct, array_like=True, frozen=True):
     dtype: str
     shape: tuple[int, ...]
     data: bytes
+
+    def __post_init__(self) -> None:
+        kind = re.fullmatch(r"[<>|][biuf]([1248])", self.dtype)
+        if kind is None or min(self.shape, default=0) < 0 or math.prod(self.shape) * int(kind[1]) != len(self.data):
+            raise ValueError("an array's type, shape and bytes disagree")
 
     @classmethod
     def of(cls, array: "NDArray[Any]") -> "Array":
@@ -112,6 +119,7 @@ class Sizes(Struct, frozen=True):
     trace_bytes: int
     work: int
     """An estimate of the multiplications in one forward pass."""
+    is_recurrent: bool = False
 
 
 Batching: TypeAlias = Literal["padded", "equal", "alone"]

@@ -1,9 +1,12 @@
-"""What each word may be replaced by. nlpaug is slow, so it is asked once per word, before a campaign."""
+"""What each word may be replaced by. It is worked out once, before a campaign."""
 
+import json
 import random
+import string
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -57,12 +60,15 @@ def propose(words: Collection[str], synonyms: Path | None, is_allowed: Callable[
 
 @cache
 def _nlpaug_tables() -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """Its augmenters' own tables. Running the augmenters would retokenise the text and use the global random state."""
-    from nlpaug.augmenter.char import KeyboardAug
-    from nlpaug.augmenter.word import SpellingAug
-
-    keyboard = KeyboardAug(include_special_char=False, include_numeric=False, include_upper_case=False)
-    return keyboard.model.model, SpellingAug(include_reverse=False).model.dict
+    """Its augmenters' own files. Importing it takes seconds, and running it would retokenise the text."""
+    folder = Path(str(distribution("nlpaug").locate_file("nlpaug/res")))
+    keys = json.loads((folder / "char/keyboard/en.json").read_bytes())
+    letters = set(string.ascii_lowercase)
+    misspellings: dict[str, list[str]] = {}
+    for line in (folder / "word/spelling/spelling_en.txt").read_text("utf-8").splitlines():
+        word, *slips = line.split(" ")
+        misspellings.setdefault(word, []).extend(slips)
+    return {key: sorted(letters & set(keys[key]) - {key}) for key in letters}, misspellings
 
 
 def read_synonyms(path: Path) -> dict[str, list[str]]:

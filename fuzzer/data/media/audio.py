@@ -11,6 +11,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
+from fuzzer.data import limits
 from fuzzer.data.media.medium import Medium, commonest
 from fuzzer.store.records import Form
 
@@ -29,7 +30,11 @@ class AudioMedium(Medium):
     suffixes = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
 
     def decode(self, source: Any, config: "Config") -> NDArray[np.int16]:
-        samples, rate = soundfile.read(source, dtype="float32", always_2d=True)
+        with soundfile.SoundFile(source) as file:
+            rate = file.samplerate
+            limits.SAMPLES.require(file.frames * file.channels)
+            limits.VALUES.require(file.frames * (config.sample_rate or rate) / rate)
+            samples = file.read(dtype="float32", always_2d=True)
         return _conformed(samples.mean(1), rate, config.sample_rate)
 
     def form_of(self, sample: NDArray[Any], config: "Config") -> Form:
@@ -78,6 +83,7 @@ class AudioMedium(Medium):
 
 def _conformed(wave: NDArray[Any], rate: int | None, wanted: int | None) -> NDArray[np.int16]:
     if wanted not in (None, rate):
+        limits.VALUES.require(len(wave) * (wanted or 0) / (rate or 1))
         wave = soxr.resample(wave, rate, wanted)
     if not len(wave) or not np.isfinite(wave).all():
         raise ValueError("it is empty, or has samples that are not numbers")

@@ -1,5 +1,7 @@
 """Images, held as uint8 `[C, H, W]`."""
 
+import math
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from fuzzer.data import limits
 from fuzzer.data.media.medium import Medium, commonest, same_shape
 from fuzzer.store.records import Form
 
@@ -40,8 +43,15 @@ class ImageMedium(Medium):
 
     def decode(self, source: Any, config: "Config") -> NDArray[np.uint8]:
         if isinstance(source, Image.Image):
+            require_decodable(*source.size, config)
             return from_picture(source, config)
-        with Image.open(source) as picture:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            try:
+                picture = Image.open(source)
+            except Image.DecompressionBombError:  # Pillow's own limit is a little higher.
+                limits.PIXELS.require(math.inf)
+        with picture:
+            require_decodable(*picture.size, config)
             return from_picture(ImageOps.exif_transpose(picture), config)
 
     def form_of(self, sample: NDArray[Any], config: "Config") -> Form:
@@ -78,6 +88,7 @@ class ImageMedium(Medium):
         if config.size in (None, block.shape[-2:]) and config.channels in (None, block.shape[-3]):
             return np.ascontiguousarray(block)
         config = config.model_copy(update={"channels": config.channels or min(block.shape[-3], 3)})
+        require_decodable(block.shape[-1], block.shape[-2], config, math.prod(block.shape[1:-3]))
         frames = [from_picture(to_picture(frame), config) for frame in block.reshape(-1, *block.shape[-3:])]
         return np.stack(frames).reshape(*block.shape[:-3], *frames[0].shape)
 
@@ -121,6 +132,11 @@ def _out_of_range(values: NDArray[Any]) -> str:
         f"its values run from {values.min():g} to {values.max():g}. Give pixels in 0..255 or 0..1, "
         "and normalise them in a 'preprocess' function"
     )
+
+
+def require_decodable(width: int, height: int, config: "Config", frames: int = 1) -> None:
+    limits.PIXELS.require(width * height)
+    limits.VALUES.require(frames * (config.channels or 3) * math.prod(config.size or (height, width)))
 
 
 def to_picture(image: NDArray[np.uint8]) -> Image.Image:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
+from fuzzer.data import limits
 from fuzzer.data.media.medium import Medium
 from fuzzer.store.records import Form
 
@@ -19,9 +20,13 @@ class TextMedium(Medium):
     suffixes: ClassVar[tuple[str, ...]] = (".txt",)
 
     def decode(self, source: Any, config: "Config") -> str:
-        return self.from_cell(source.read_bytes().decode("utf-8-sig") if isinstance(source, Path) else source)
+        if isinstance(source, Path):
+            with source.open(encoding="utf-8-sig", newline="") as file:
+                source = file.read(limits.CHARACTERS.most + 1)
+        return self.from_cell(source)
 
     def from_cell(self, text: str) -> str:
+        limits.CHARACTERS.require(len(text))
         return str.__str__(text)
 
     def form_of(self, sample: NDArray[Any], config: "Config") -> Form:
@@ -46,4 +51,4 @@ class SmilesMedium(TextMedium):
 
     def from_cell(self, text: str) -> str:
         # What follows white space is the molecule's name.
-        return next(iter(text.split()), "")
+        return next(iter(super().from_cell(text).split()), "")

@@ -1,12 +1,14 @@
 """Video, held as uint8 `[T, C, H, W]`."""
 
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fuzzer.data.media.image import ImageMedium, from_picture
+from fuzzer.data import limits
+from fuzzer.data.media.image import ImageMedium, from_picture, require_decodable
 from fuzzer.errors import needing_extra
 from fuzzer.store.records import Form
 
@@ -26,6 +28,11 @@ class VideoMedium(ImageMedium):
         with needing_extra("video"):
             import av
 
+        with av.open(str(source)) as file:
+            if not file.streams.video:
+                raise ValueError("it has no video in it")
+            require_decodable(file.streams.video[0].width, file.streams.video[0].height, config, config.frames)
+            limits.FRAMES.require(sum(1 for _ in islice(file.demux(video=0), limits.FRAMES.most + 1)))
         # A header's count of frames is often missing or wrong, and the whole clip may not fit in memory.
         with av.open(str(source)) as file:
             count = sum(1 for _ in file.decode(video=0))

@@ -89,9 +89,11 @@ class Ascent(Search):
 
     def start(self, count: int) -> Climbers:
         (worker, workers), originals = self.arena.share, len(self.mutator.originals)
+        litter = self.mutator.litter
         turns = (self.started + torch.arange(count, device=self.mutator.device)) * workers + worker
         self.started += count
-        origins = turns % originals
+        # After each original's first turn, its climbers start together if only they can share a forward pass.
+        origins = torch.where(turns < originals, turns, turns // workers // litter * workers + worker) % originals
         is_noisy = (turns >= originals) | self.starts_with_noise
         changes = self.mutator.confine(origins, self.first_noise(origins) * is_noisy[:, None])
         return Climbers(origins, changes, torch.zeros_like(origins), self.note(origins))

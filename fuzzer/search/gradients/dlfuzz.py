@@ -78,9 +78,9 @@ class DLFuzz(NeuronAscent):
         return self.options.step * self.normalised(climbers, gradients[:, 0])
 
     def observe(self, climbers: Climbers, evaluation: Evaluation) -> None:
-        active = self.coverage.active(evaluation.summary(self.guide))
+        active = self.coverage.reached(evaluation.summary(self.guide)).float()
         self._activations += active.sum(0)
-        gains = (active & self._lacking).float().mean(1)
+        gains = active @ self._lacking.float() / len(self._lacking)
         self._lacking = self.inactive().clone()
         worthy = climbers[rows_where(evaluation.queued & (gains > _WORTHY_GAIN / max(self.started, 1)))]
         if len(worthy):

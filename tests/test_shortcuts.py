@@ -1,0 +1,98 @@
+"""The quicker ways to run a model give what the plain way gives."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from fuzzer.engine.frontier import Frontier
+from fuzzer.model.precision import Rough
+from fuzzer.model.runner import _alike
+from fuzzer.model.unpacking import unpacking
+
+
+@given(
+    st.lists(st.integers(1, 21), min_size=1, max_size=11),
+    st.fixed_dictionaries({"num_layers": st.integers(1, 3), "bidirectional": st.booleans(), "bias": st.booleans()}),
+    st.booleans(),
+)
+def test_an_unpacked_lstm_has_the_same_outputs_states_and_gradients(lengths, options, has_state):
+    torch.manual_seed(0)
+    lstm, inputs = nn.LSTM(3, 5, batch_first=True, **options), torch.randn(len(lengths), 21, 3, requires_grad=True)
+    shape = (2, options["num_layers"] * (1 + options["bidirectional"]), len(lengths), 5)
+    state = tuple(torch.randn(shape)) if has_state else None
+
+    def results(forward):
+        output, finals = forward(pack_padded_sequence(inputs, lengths, True, False), state)
+        total = sum(part.square().sum() for part in (output.data, *finals))
+        return output.data, *finals, *torch.autograd.grad(total, [inputs, *lstm.parameters()])
+
+    torch.testing.assert_close(results(unpacking(lstm.forward)), results(lstm.forward), atol=1e-4, rtol=1e-4)
+
+
+def test_a_ragged_batch_is_really_unpacked():
+    with torch.profiler.profile() as profile:
+        unpacking(nn.LSTM(3, 5).forward)(pack_padded_sequence(torch.ones(9, 2, 3), [9, 7]))
+    assert "aten::index_copy_" in {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize("flatten", [lambda maps: maps.view(2, -1), lambda maps: maps.flatten(1)])
+def test_a_rough_run_is_close_and_leaves_the_weights_as_they_were(flatten):
+    torch.manual_seed(0)
+    layer, images = nn.Conv2d(3, 4, 3), torch.rand(2, 3, 8, 8)
+    rough, exact = Rough(layer), flatten(layer(images))
+
+    def run():
+        with torch.inference_mode(), rough.casting():
+            return flatten(layer(images))
+
+    rough.try_channels_last(run)
+    with rough.on():
+        assert run().dtype == torch.bfloat16 and torch.allclose(run().float(), exact, atol=0.02)
+    assert torch.equal(run(), exact) and layer.weight.is_contiguous()
+
+
+@given(st.lists(st.integers(0, 300), max_size=300), st.integers(1, 200))
+def test_chunks_of_alike_lengths_hold_every_row_once(lengths, chunk):
+    order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
+    chunks = list(_alike(order, lengths, chunk))
+    assert [row for rows in chunks for row in rows] == order and all(0 < len(rows) <= chunk for rows in chunks)
+
+
+@given(st.integers(0, 1000))
+def test_a_mask_and_a_list_of_features_have_the_same_pioneers(seed):
+    random = np.random.RandomState(seed)
+    met, weights = torch.tensor(random.rand(12, 30) < 0.1), torch.tensor(random.rand(33) < 0.5).float()
+    frontier, among = Frontier({"c": weights}), torch.tensor(random.rand(12) < 0.6).nonzero()[:, 0]
+    firsts = {int(among[met[among, f]][0]) for f in range(30) if weights[f] and met[among, f].any()}
+    listed = torch.where(met, torch.arange(30), -1)
+    assert set(frontier.pioneers("c", met, among)) == set(frontier.pioneers("c", listed, among)) == firsts
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "torch.set_float32_matmul_precision('medium')",
+        "b.cudnn.conv.fp32_precision = 'ieee'; b.cuda.matmul.fp32_precision = 'tf32'",
+        "b.fp32_precision = 'tf32'",
+    ],
+)
+def test_full_precision_overrides_a_model_s_own_choice_and_puts_it_back(choice):
+    script = f"""
+import torch
+from fuzzer.model.precision import full_precision
+b = torch.backends
+{choice}
+now = lambda: [each.fp32_precision for each in (b.cuda.matmul, b.cudnn.conv, b.cudnn.rnn, b.mkldnn.matmul)]
+before = now()
+with full_precision():
+    assert now() == ["ieee"] * 4 and not b.cudnn.allow_tf32 and not b.cuda.matmul.allow_tf32
+assert now() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
