@@ -18,6 +18,9 @@ available_node_types:
     resources: {CPU: 0}  # It holds the store and the campaigns' heads, and no workers.
     node_config:
       InstanceType: m6i.2xlarge
+      # Put in your region's id of an Ubuntu image, 22.04 or newer, with a current NVIDIA driver.
+      # Ray's own default is Ubuntu 18.04, on which torch does not install.
+      ImageId: &image ami-FILL-IN
       # The store is here, so the disk outlives the machine.
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
@@ -28,6 +31,7 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: g5.xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
@@ -41,7 +45,8 @@ rsync_filter: [.gitignore]
 
 # Replaces Ray's own set-up, which installs a nightly build.
 setup_commands:
-  - test -x ~/venv/bin/pip || conda create -y -q -p ~/venv -c conda-forge --override-channels python=3.11 pip
+  - type pipx || (sudo apt-get update -qq && sudo apt-get install -y -qq pipx)
+  - test -x ~/venv/bin/pip || pipx run uv venv --seed --python 3.11 ~/venv
   - ~/venv/bin/pip install -q --constraint ~/tracefuzz/constraints.txt ~/tracefuzz boto3
   - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
   # Add what your model imports, as in: ~/venv/bin/pip install transformers

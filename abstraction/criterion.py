@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from abstraction.ranges import Ranges
+from abstraction.ranges import Ranges, merge_by_name
 from abstraction.trace import Trace
 
 Summariser = Callable[[Trace], Trace]
@@ -80,13 +81,11 @@ class Conditions(Calibrated):
 
 def measure_ranges(criteria: Mapping[str, Calibrated], training: Iterable[Mapping[str, Trace]]) -> dict[str, Ranges]:
     """What each criterion is calibrated with, from one pass over batches of signals."""
-    ranges: dict[str, Ranges] = {}
-    for signals in training if criteria else ():
-        readings = {(criterion.signal, criterion.summarise) for criterion in criteria.values()}
+    readings = {(criterion.signal, criterion.summarise) for criterion in criteria.values()}
+
+    def of_batch(signals: Mapping[str, Trace]) -> dict[str, Ranges]:
         summaries = {(signal, summarise): summarise(signals[signal]) for signal, summarise in readings}
-        for name, criterion in criteria.items():
-            more = Ranges.of(criterion.measure(summaries[criterion.signal, criterion.summarise]))
-            ranges[name] = ranges[name].merged(more) if name in ranges else more
-        if not any(criterion.needs_all_data for criterion in criteria.values()):
-            break
-    return ranges
+        return {name: Ranges.of(c.measure(summaries[c.signal, c.summarise])) for name, c in criteria.items()}
+
+    most = None if any(criterion.needs_all_data for criterion in criteria.values()) else min(len(criteria), 1)
+    return merge_by_name(map(of_batch, islice(training, most)))

@@ -1,5 +1,6 @@
 """Statistics of the training data, for the criteria whose thresholds come from it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -52,3 +53,10 @@ class Ranges(NamedTuple):
     @property
     def deviation(self) -> Tensor:
         return (self.squares / self.counts - self.mean.square()).clamp(min=0).sqrt()
+
+
+def merge_by_name(parts: Iterable[dict[str, Ranges]]) -> dict[str, Ranges]:
+    total: dict[str, Ranges] = {}
+    for part in parts:
+        total |= {name: total[name].merged(more) if name in total else more for name, more in part.items()}
+    return total

@@ -1,7 +1,7 @@
 """Two ways to see the layers' outputs of a running model, without changing what it computes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -106,6 +106,13 @@ _OPERATOR_ROLES: dict[str, Role] = {
 }
 
 
+def precision_of(arguments: Sequence[Any]) -> AbstractContextManager[Any]:
+    """A recurrent operator's. Autocast is off while one is watched, but has left its mark on the input."""
+    inputs = arguments[0]
+    is_half = inputs.dtype in (torch.float16, torch.bfloat16)
+    return torch.autocast(inputs.device.type, inputs.dtype) if is_half else nullcontext()
+
+
 class OperatorTap(TorchDispatchMode):
     """Reports torch's own operators, which also show inside TorchScript. Needs inference mode.
 
@@ -136,7 +143,8 @@ class OperatorTap(TorchDispatchMode):
     ) -> Any:
         operator = func.overloadpacket.__name__
         # A mode turns off the tracking of views. An RNN then takes another route inside, and rounds differently.
-        with torch._C._SetExcludeDispatchKeyGuard(_VIEWS, operator not in _SEQUENCE_OPERATORS):
+        precision = precision_of(args) if _OPERATOR_ROLES.get(operator) == "recurrent" else nullcontext()
+        with torch._C._SetExcludeDispatchKeyGuard(_VIEWS, operator not in _SEQUENCE_OPERATORS), precision:
             output = (self._lstm if self._lstm and operator == "lstm" else func)(*args, **(kwargs or {}))
         if operator in ("sort", "argsort") and args[0].ndim == 1:
             self._note_sort(args[0], output[1] if operator == "sort" else output)

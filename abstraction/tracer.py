@@ -11,7 +11,7 @@ from abstraction.errors import AbstractionError
 from abstraction.gates import no_such_signal, read_gates
 from abstraction.layers import Layer, choose_layer, find_layers
 from abstraction.neurons import Neurons
-from abstraction.taps import OperatorTap, Sighting, tap_modules, tappable_modules
+from abstraction.taps import OperatorTap, Sighting, precision_of, tap_modules, tappable_modules
 from abstraction.trace import Trace
 
 Signals = dict[str, Trace]
@@ -90,7 +90,8 @@ class Tracer:
     def _gates(self, calls: list[Sighting], names: list[str], batch_size: int | None) -> Signals:
         if not calls:
             raise no_such_signal(names[0])
-        parts = [read_gates(call.type_name, call.arguments, call.value, names, self._lstm) for call in calls]
+        with precision_of(calls[0].arguments):
+            parts = [read_gates(call.type_name, call.arguments, call.value, names, self._lstm) for call in calls]
         return {
             name: _end_to_end([part[name].unfolded(batch_size or len(part[name])) for part in parts]) for name in names
         }

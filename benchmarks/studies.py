@@ -26,7 +26,6 @@ from fuzzer.analysis.bench import Bench, subject_for_analysis
 from fuzzer.model.runner import Reading
 from fuzzer.oracles.transcripts import words
 from fuzzer.search.random import random_mutants
-from fuzzer.setup.subject import run_items
 from mutators.audio import AudioMutator
 from mutators.mutator import Context
 
@@ -77,7 +76,7 @@ def similarity_on_speech() -> None:
     recipes = mutator.apply(recipes, torch.full((150,), list(mutator.operators).index("noise")), torch.Generator())
     mutants = [mutator.render(recipes[row : row + 1]).items()[0] for row in range(len(recipes))]
     before, after = (
-        run_items(bench.subject.runner, items, [Reading("h", bench.abstraction.project)]) for items in (clips, mutants)
+        bench.subject.runner.run_items(items, [Reading("h", bench.abstraction.project)]) for items in (clips, mutants)
     )
     pairs = zip(recipes.origins.tolist(), after.outputs, strict=True)
     distances = [Levenshtein.distance(words(before.outputs[origin]), words(text)) for origin, text in pairs]

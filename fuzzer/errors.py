@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+ONCE = {"once": True}
+"""The `extra` of a note about the model or data, which a command that sets them up many times should say once."""
+
 
 class UserError(Exception):
     """The user's input is wrong. The message names the cause and the way out. Exit status 2."""

@@ -1,6 +1,7 @@
 """Builds the parts that a configuration names, built in or the user's own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from msgspec import msgpack
 from pydantic import ValidationError, validate_call
 
-from abstraction import CRITERIA, Abstraction, Calibrated, Criterion
+from abstraction import CRITERIA, Abstraction, AbstractionError, Calibrated, Criterion
 from abstraction.criteria import DEEPSTELLAR
 from fuzzer.config import validate
 from fuzzer.errors import UserError, explain, needing_extra
@@ -17,7 +18,7 @@ from fuzzer.oracles import ORACLES, ClassOracle, DisagreementOracle, Oracle
 from fuzzer.project import Project
 from fuzzer.search import STRATEGIES, Search, SearchOptions, Strategy
 from fuzzer.store.records import Answer
-from mutators import Context, Items, Mutator
+from mutators import Context, Items, Mutator, MutatorError
 
 # Imported only when chosen: some kinds need libraries that are slow to load, or optional.
 KINDS = {
@@ -129,3 +130,12 @@ def _subclass(key: str, chosen: Any, base: type) -> Any:
     if not (isinstance(chosen, type) and issubclass(chosen, base)):
         raise UserError(f"Your own '{key}' must be a subclass of {base.__module__}.{base.__name__}.")
     return chosen
+
+
+@contextmanager
+def as_user_errors() -> Iterator[None]:
+    """`abstraction` and `mutators` stand alone, and so have errors of their own."""
+    try:
+        yield
+    except (AbstractionError, MutatorError) as error:
+        raise UserError(str(error)) from error

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager
@@ -123,3 +124,12 @@ def from_here(name: str) -> str:
     """A file, or `file.py:name`, on the command line starts from the working directory, as a shell completes it."""
     file = name.rpartition(":")[0] if ".py:" in name else name
     return str(Path(name).absolute()) if Path(file).exists() else name
+
+
+def project_root(manifest: Manifest, folder: Path) -> Path:
+    """The project's folder. If it was moved or copied together with the campaign, its new place."""
+    root = Path(manifest.root)
+    moved = (folder / os.path.relpath(root, manifest.folder)).resolve()
+    names = [manifest.config["model"].rpartition(":")[0], manifest.config["seeds"]]
+    has_come_along = any((moved / name).exists() for name in names if not Path(name).is_absolute())
+    return moved if has_come_along or (moved.is_dir() and not root.is_dir()) else root

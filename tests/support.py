@@ -5,20 +5,27 @@ import sys
 import time
 from collections import Counter
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 import torch
 
 import fuzzer
+from fuzzer import parts
+from fuzzer.engine.triage import recipes_of
+from fuzzer.project import Project
 from fuzzer.store.campaign import read_campaign
+from fuzzer.store.records import unpack
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared/data"
 TRACEFUZZ = [sys.executable, str(ROOT / "launch.py")]
 
 TOY_MODEL = """
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -149,3 +156,23 @@ def assert_consistent(folder):
     if manifest.config["keep"] != "all":
         ordinary = Counter((test.origin, test.outcome) for test in failures.values() if not test.is_novel)
         assert max(ordinary.values(), default=0) <= manifest.config["keep"]
+
+
+def assert_reproducible(folder):
+    """Each stored input is what its recipe gives, each failure fails again, and no record is left over."""
+    folder = Path(folder)
+    with read_campaign(folder) as campaign:
+        manifest, history, counters = campaign.manifest(), campaign.history(), campaign.counters()
+        tests = dict(campaign.tests("queue")) | dict(campaign.tests("failures"))
+        inputs = [unpack(campaign.input(number)) for number in tests]
+        assert {int.from_bytes(key) for key, _ in campaign._snapshot.items(b"i")} == set(tests)
+        assert all(0 <= lead.origin < len(manifest.seeds) for lead in campaign.leads())
+    assert max(tests) < counters.next_test
+    assert all(one.faults <= other.faults and one.seconds <= other.seconds for one, other in pairwise(history))
+    project, cpu = Project.stored(manifest, Path(manifest.root)), torch.device("cpu")
+    mutator = parts.build_mutator(project, inputs[: len(manifest.seeds)], cpu, manifest.material)
+    for stored, again in zip(inputs, rendered(mutator, recipes_of(list(tests.values()), cpu)), strict=True):
+        # Another batch may round a value the other way, and a chosen pixel may then take the other extreme.
+        assert stored == again if isinstance(stored, str) else np.mean(np.abs(stored * 1.0 - again) > 1) < 0.003
+    replay = fuzzer.replay(folder)
+    assert replay.failing == replay.tested == fuzzer.status(folder).stored

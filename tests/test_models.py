@@ -232,7 +232,7 @@ def test_an_input_s_trace_and_output_do_not_depend_on_its_batch(sequences, out, 
     if preprocess:
         config |= {"kind": "text", "seeds": sequences / "text.csv", "preprocess": f"{file}:{preprocess}"}
     subject = load_subject(Project(*read_config(config, {})))
-    assert subject.batching == batching
+    assert subject.runner.batching == batching
     batch = Batch.of(subject.mutator.originals, subject.target.device)
     together = subject.runner.run(batch, [Reading()])
     for row in range(len(batch)):

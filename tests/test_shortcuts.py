@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +12,14 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
+from abstraction import Tracer
+from fuzzer.config import Config
 from fuzzer.engine.frontier import Frontier
-from fuzzer.model.precision import Rough
 from fuzzer.model.runner import _alike
+from fuzzer.model.target import Target
 from fuzzer.model.unpacking import unpacking
+from fuzzer.project import Project
+from mutators import Batch
 
 
 @given(
@@ -42,20 +47,35 @@ def test_a_ragged_batch_is_really_unpacked():
     assert "aten::index_copy_" in {event.name for event in profile.events()}
 
 
-@pytest.mark.parametrize("flatten", [lambda maps: maps.view(2, -1), lambda maps: maps.flatten(1)])
-def test_a_rough_run_is_close_and_leaves_the_weights_as_they_were(flatten):
+@pytest.mark.parametrize("flatten", [lambda maps: maps.view(len(maps), -1), lambda maps: maps.flatten(1)])
+def test_a_rough_twin_is_close_and_leaves_no_mark_on_the_model(flatten):
+    class Model(nn.Conv2d):
+        def forward(self, images):
+            self.last = super().forward(images)
+            return flatten(self.last)
+
     torch.manual_seed(0)
-    layer, images = nn.Conv2d(3, 4, 3), torch.rand(2, 3, 8, 8)
-    rough, exact = Rough(layer), flatten(layer(images))
+    model = nn.Sequential(Model(3, 4, 3), nn.Linear(144, 2))
+    target = Target(Project(Config(model="", kind="image", seeds=""), Path.cwd()), torch.device("cpu"), [model])
+    batch = Batch(torch.randint(256, (2, 3, 8, 8), dtype=torch.uint8))
+    target.attach(batch, None)
+    exact, rough = target.outputs(batch), target.rough_twin(batch).outputs(batch)
+    assert torch.allclose(rough, exact, atol=0.02) and not torch.equal(rough, exact)
+    assert model[0].last.dtype == torch.float32 and torch.equal(target.outputs(batch), exact)
 
-    def run():
-        with torch.inference_mode(), rough.casting():
-            return flatten(layer(images))
 
-    rough.try_channels_last(run)
-    with rough.on():
-        assert run().dtype == torch.bfloat16 and torch.allclose(run().float(), exact, atol=0.02)
-    assert torch.equal(run(), exact) and layer.weight.is_contiguous()
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_the_gates_of_a_model_that_has_its_own_autocast(kind):
+    class Model(nn.Sequential):
+        def forward(self, inputs):
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.is_rough):
+                return super().forward(inputs)[0]
+
+    torch.manual_seed(0)
+    model, inputs, gates = Model(nn.Linear(3, 4), kind(4, 5, batch_first=True)), torch.rand(4, 6, 3), []
+    for model.is_rough in (False, True):
+        gates.append(Tracer.of(model, inputs)(inputs, "f")[1].states.float())
+    assert torch.allclose(*gates, atol=0.02)
 
 
 @given(st.lists(st.integers(0, 300), max_size=300), st.integers(1, 200))

@@ -1,7 +1,7 @@
 """A model in serving, with a suspicion score for each input."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from abstraction.detection.detector import Detector
 from abstraction.detection.gaussians import Seen
 from abstraction.errors import AbstractionError
 from abstraction.fingerprint import innermost, parameter_names
-from abstraction.taps import first_tensor
+from abstraction.scores import answers_in
 from abstraction.trace import Trace
 from abstraction.tracer import Tracer
 
@@ -54,12 +54,8 @@ class Guard(nn.Module):
 
 
 def _scores(output: Any) -> Tensor:
-    if isinstance(output, Mapping):
-        output = next((output[key] for key in ("logits", "scores") if key in output), output)
-    if isinstance(output, tuple | list):
-        output = sorted(output, key=lambda part: not isinstance(part, Tensor) or part.ndim > 2)
-    scores = first_tensor(getattr(output, "logits", output))
-    if not isinstance(scores, Tensor):
+    scores = next((part for part in answers_in(output) if isinstance(part, Tensor) and part.is_floating_point()), None)
+    if scores is None:
         raise AbstractionError("The model's output has no class scores. Pass a 'postprocess' function that gives them.")
     return scores
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array, hstack, vstack
 
-from abstraction import CRITERIA, AbstractionError, Trace
+from abstraction import CRITERIA, AbstractionError, Criterion, Trace
 from abstraction.criteria import DEEPSTELLAR
 from abstraction.suites import incidence
 from fuzzer import parts
@@ -35,7 +36,7 @@ def subject_for_analysis(config: str | Path | Mapping[str, Any], settings: Mappi
 class Bench:
     def __init__(self, subject: Subject, criteria: Sequence[str] | None = ()) -> None:
         """`criteria` are measured beside those that the configuration names. None is all that the model allows."""
-        names = [name for name in CRITERIA if _is_possible(subject, name)] if criteria is None else criteria
+        names = _possible_criteria(subject) if criteria is None else criteria
         subject.target.project = subject.project.changed(
             criteria=dict.fromkeys(names) | subject.project.config.criteria
         )
@@ -43,8 +44,11 @@ class Bench:
             subject.runner.avoid_padding()
         try_profiling(subject)
         self.subject, self.abstraction = subject, load_or_fit(subject)
+
+    @cached_property
+    def criteria(self) -> dict[str, Criterion]:
         with torch.inference_mode():
-            self.criteria = parts.build_criteria(subject.project, self.abstraction)
+            return parts.build_criteria(self.subject.project, self.abstraction)
 
     def open(self, name: str | Path) -> Source:
         return open_inputs(self.subject.project, name, self.subject.form)
@@ -100,11 +104,13 @@ class Bench:
             yield block, found
 
 
-def _is_possible(subject: Subject, name: str) -> bool:
-    if name in DEEPSTELLAR:
-        return True
-    with suppress(AbstractionError):
-        subject.target.run(subject.runner.example, [CRITERIA[name]().signal])
-        return True
-    _log.info(f"{name} is left out: this model does not show what it reads.")
-    return False
+def _possible_criteria(subject: Subject) -> list[str]:
+    signals = {name: "h" if name in DEEPSTELLAR else make().signal for name, make in CRITERIA.items()}
+    shown = set()
+    for signal in set(signals.values()):
+        with suppress(AbstractionError):
+            subject.target.run(subject.runner.example, [signal])
+            shown.add(signal)
+    if left_out := [name for name, signal in signals.items() if signal not in shown]:
+        _log.info(f"Left out, because this model does not show what they read: {', '.join(left_out)}.")
+    return [name for name in signals if name not in left_out]

@@ -15,7 +15,6 @@ from fuzzer.errors import UserError
 from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution, Reading, Runner
 from fuzzer.project import Project, from_here
-from fuzzer.setup.subject import run_items
 from fuzzer.store.campaign import Shelf, has_store, read_campaign
 from fuzzer.store.records import Form, Sizes, unpack
 
@@ -84,7 +83,7 @@ def run_source(
     size = max(Pace.of(sizes, runner.target.device.type, config.batch_size).batch, 32)
     for block in source.blocks(min(size, most), config):
         with torch.inference_mode(), full_precision():
-            execution = run_items(runner, block.items, readings)
+            execution = runner.run_items(block.items, readings)
         for row, error in execution.errors.items():
             raise UserError(
                 f"The model fails on {block.names[row] or f'input {start + row}'} of {source.name}: {error}. "

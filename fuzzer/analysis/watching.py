@@ -16,7 +16,6 @@ from fuzzer.data.media import MEDIA
 from fuzzer.data.source import Block, Source, reading
 from fuzzer.errors import UserError
 from fuzzer.model.runner import Reading, Runner
-from fuzzer.setup.subject import run_items
 from fuzzer.store.records import Sizes
 
 Speak = Callable[[str], tuple[Any, int]]
@@ -54,7 +53,7 @@ class Watcher:
                 items = audio.from_array(
                     clip, audio.form_of(clip, config.model_copy(update={"sample_rate": rate})), config
                 )
-            execution = run_items(self._runner, items, [Reading()])
+            execution = self._runner.run_items(items, [Reading()])
             if execution.errors:
                 raise UserError(f"The model fails on {text!r}, read aloud: {execution.errors[0]}. Pad it with silence.")
             self._spoken[text] = references.path(execution.summaries[0])

@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -69,8 +68,7 @@ class _Notes(logging.Handler):
         self._output, self._warned = output, set[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING and Path(record.pathname).parent.name == "setup":
-            # A command that sets a model up many times says each thing about it once.
+        if getattr(record, "once", False):
             if record.getMessage() in self._warned:
                 return
             self._warned.add(record.getMessage())

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fuzzer.cluster import transfer
@@ -52,9 +52,12 @@ class Session:
     def ask(self, method: str, *args: Any) -> Any:
         try:
             return transfer.get(getattr(self.actor, method).remote(*args))
-        except RayActorError as error:
+        except (RayActorError, OutOfMemoryError) as error:
             # A worker's death that reaches the head in an argument comes back as both kinds of error.
-            if isinstance(error, RayTaskError) or error.actor_id not in (None, self.actor._actor_id.hex()):
+            if isinstance(error, RayTaskError) or getattr(error, "actor_id", None) not in (
+                None,
+                self.actor._actor_id.hex(),
+            ):
                 raise
             self.is_lost = True
             raise HeadLost from error
@@ -81,6 +84,7 @@ class Chair:
                         "go on with 'tracefuzz resume'."
                     )
                 _log.warning("The head is lost, and is being rebuilt from the store.")
+                ray.kill(self._session.actor)  # It may only be out of reach, and still hold the store.
                 self._session, self._losses = self._start(), self._losses + 1
                 with suppress(HeadLost):
                     executions = self._session.ask("report").executions

@@ -186,9 +186,11 @@ def crew_on_ray(name: str, target: Target, address: str | None, seed_bytes: int)
     cpus = min(
         get_num_cpus(), len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
+    # The count alone includes GPUs whose driver is too old for torch.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     needs = Needs(sum(weight.nbytes for weight in target.models.parameters()) + seed_bytes, target.fewest_threads)
     is_shared = address is not None or (ray.is_initialized() and len(_nodes()) > 1)
-    with ray_session(address, max(int(cpus), 1), torch.cuda.device_count()) as dashboard:
+    with ray_session(address, max(int(cpus), 1), gpus) as dashboard:
         most = cluster_state.get_max_resources_from_cluster_config() or {}
         placement = Placement.of(
             target.project.config, Supply(_nodes(), most.get("GPU", 0), most.get("CPU", 0), is_shared), needs

@@ -129,7 +129,8 @@ class Hand:
                 raise self._lost(f"it gave no answer in {patience:.0f} s", is_hung=True)
 
     def dismiss(self) -> None:
-        ray.kill(self.actor)
+        if ray.is_initialized():  # Otherwise this would start a new Ray, with its defaults.
+            ray.kill(self.actor)
 
     def _lost(self, reason: str | None, is_hung: bool = False) -> Lost:
         if self._agency.is_over.is_set():

@@ -110,9 +110,8 @@ class Post(threading.Thread):
         self._jobs.clear()
         briefing = self._head.briefing()
         try:
-            status = hand.wait(
-                hand.actor.brief.remote(briefing, self._hires > 0, self._patience(True)), self._patience(True)
-            )
+            patience = self._agency.patience
+            status = hand.wait(hand.actor.brief.remote(briefing, self._hires > 0, patience), patience)
         except Lost:
             self._head.ask("is_done")  # The briefing may have gone down with the head.
             raise
@@ -176,9 +175,9 @@ class Post(threading.Thread):
         self._hires += 1
         self.hand = Hand(self._agency, f"worker {self.number}.{self._hires}")
 
-    def _patience(self, is_starting: bool = False) -> float:
+    def _patience(self) -> float:
         measured = max(_LEAST_PATIENCE, _TIMES_SLOWEST * self._slowest) if self._slowest else self._agency.patience
-        return self._agency.patience if is_starting else self._timeout or measured
+        return self._timeout or measured
 
     def _await(self, event: threading.Event) -> None:
         while not event.wait(_IDLE_SECONDS):

@@ -23,6 +23,8 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def on_node(node: str, function: Callable[..., _Result], *args: Any, timeout: float | None = None) -> _Result:
+    if not ray.is_initialized():  # A thread may outlive its campaign, and a call would start Ray with its defaults.
+        raise CampaignError("Ray has been shut down.")
     task = _call.options(name=function.__name__, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
     return get(task.remote(function, *args), timeout)
 

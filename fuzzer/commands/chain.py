@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from fuzzer.analysis.bench import Bench, subject_for_analysis
-from fuzzer.commands.folders import require_free, write_whole
-from fuzzer.commands.run import as_user_errors
+from fuzzer.parts import as_user_errors
 from fuzzer.pictures.chain import draw_chain, require_picture
 from fuzzer.store.records import AbstractionSize
+from fuzzer.writing import require_free, write_whole
 
 
 def chain(

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from fuzzer.commands.run import as_user_errors
 from fuzzer.config import read_config
+from fuzzer.parts import as_user_errors
 from fuzzer.project import Project
 from fuzzer.setup.profiling import try_profiling
 from fuzzer.setup.subject import load_subject
@@ -70,7 +70,7 @@ def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | No
         classes=resolved.classes,
         layer=subject.target.layer.name,
         layers=[TraceableLayer(layer.name, layer.type_name, layer.steps, layer.width) for layer in subject.layers],
-        batching=subject.batching,
+        batching=subject.runner.batching,
         operators=mutator.operators_in_use(),
         mutation=resolved.mutation,
         search=resolved.search,

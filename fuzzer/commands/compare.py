@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from fuzzer import parts
 from fuzzer.commands.check import check
-from fuzzer.commands.folders import is_occupied
 from fuzzer.commands.run import run
 from fuzzer.commands.status import history
 from fuzzer.config import read_config
@@ -19,6 +18,7 @@ from fuzzer.errors import UserError
 from fuzzer.project import Project
 from fuzzer.store.campaign import read_campaign
 from fuzzer.store.records import Figures, Status
+from fuzzer.writing import is_occupied
 
 _log = logging.getLogger("tracefuzz")
 

@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from abstraction.suites import distil as distil_rows
 from fuzzer.analysis.bench import Bench, subject_for_analysis
 from fuzzer.analysis.inputs import Subset
-from fuzzer.commands.folders import appearing_whole, require_free, write_whole
-from fuzzer.commands.run import as_user_errors
 from fuzzer.config import Config, criterion_name, suggestion
 from fuzzer.data import indexed
 from fuzzer.data.sheet import as_text
 from fuzzer.data.source import Source
 from fuzzer.errors import UserError
+from fuzzer.parts import as_user_errors
 from fuzzer.store.records import AbstractionSize
+from fuzzer.writing import appearing_whole, require_free, write_whole
 
 _EXAMPLES = 3
 

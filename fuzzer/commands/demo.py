@@ -5,7 +5,6 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from fuzzer.commands.folders import is_occupied
 from fuzzer.commands.report import report
 from fuzzer.commands.run import run
 from fuzzer.config import Limits, validate
@@ -14,6 +13,7 @@ from fuzzer.errors import UserError
 from fuzzer.pictures.failures import draw_failures
 from fuzzer.showcase.project import write_project
 from fuzzer.store.records import Status
+from fuzzer.writing import is_occupied
 
 _SECONDS = 20.0
 

@@ -13,17 +13,17 @@ from fuzzer.analysis.bench import subject_for_analysis
 from fuzzer.analysis.fitting import fit_gaussians, fit_references
 from fuzzer.analysis.inputs import open_inputs
 from fuzzer.analysis.watching import Watcher
-from fuzzer.commands.folders import appearing_whole, require_free
-from fuzzer.commands.run import as_user_errors
 from fuzzer.config import read_config, suggestion
 from fuzzer.data.source import reading
 from fuzzer.engine.pace import Pace
 from fuzzer.errors import UserError
 from fuzzer.model.runner import Runner
 from fuzzer.model.target import Target, choose_device
+from fuzzer.parts import as_user_errors
 from fuzzer.project import Project, from_here
 from fuzzer.setup.subject import Subject
 from fuzzer.store.records import Batching, Form, Sizes, Value, pack, unpack
+from fuzzer.writing import appearing_whole, require_free
 from mutators import Batch
 
 _FALSE_ALARMS = 0.01

@@ -10,13 +10,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from fuzzer.commands.folders import appearing_whole, require_free
 from fuzzer.data.media import MEDIA
 from fuzzer.data.sheet import as_text
 from fuzzer.errors import UserError
 from fuzzer.gate import marks, suite
+from fuzzer.project import project_root
 from fuzzer.store.campaign import Reader, present_campaign
 from fuzzer.store.records import Form, Manifest, Test, unpack
+from fuzzer.writing import appearing_whole, require_free
 
 _Tests = list[tuple[int, Test]]
 _OWN_COLUMNS = {"seed", "label", "predicted", "label_name", "predicted_name", "id", "recipe", "distance"}
@@ -126,7 +127,7 @@ def _exported_form(manifest: Manifest) -> Form:
 
 def _write_for_replay(reader: Reader, tests: _Tests, folder: Path, campaign: Path, destination: Path) -> None:
     manifest = reader.manifest()
-    root = os.path.relpath(suite.project_root(manifest, campaign).resolve(), destination.resolve())
+    root = os.path.relpath(project_root(manifest, campaign).resolve(), destination.resolve())
     setting = suite.setting_of(reader, manifest, {test.origin for _, test in tests}, root, _exported_form(manifest))
     (folder / suite.FILE).write_bytes(msgspec.json.format(msgspec.json.encode(setting)))
     if given := marks.read_marks(campaign):

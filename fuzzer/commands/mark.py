@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fuzzer.commands.folders import write_whole
 from fuzzer.errors import UserError
 from fuzzer.gate.marks import FILE, Mark, Marks, encode_marks, read_marks
 from fuzzer.gate.suite import open_suite, select
+from fuzzer.writing import write_whole
 
 
 def mark(campaign: str | Path, verdict: str, faults: Sequence[str], *, note: str = "") -> Marks:

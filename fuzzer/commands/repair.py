@@ -16,14 +16,12 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from fuzzer import parts
 from fuzzer.analysis.inputs import open_inputs
-from fuzzer.commands.folders import write_whole
-from fuzzer.commands.run import as_user_errors
 from fuzzer.config import Duration, Section, validate
 from fuzzer.errors import UserError
-from fuzzer.gate.suite import project_root
 from fuzzer.model.runner import Runner
 from fuzzer.model.target import Target
-from fuzzer.project import Project, from_here
+from fuzzer.parts import as_user_errors
+from fuzzer.project import Project, from_here, project_root
 from fuzzer.repairing.course import Course
 from fuzzer.repairing.examples import Example, digest, read_examples
 from fuzzer.repairing.hunt import Hunter
@@ -31,6 +29,7 @@ from fuzzer.repairing.proof import Proof, Prover
 from fuzzer.repairing.trainer import Trainer, usual_rate
 from fuzzer.setup.subject import Subject, load_subject, mutation_context
 from fuzzer.store.campaign import read_campaign
+from fuzzer.writing import write_whole
 
 _log = logging.getLogger("tracefuzz")
 # A proof is as long as the campaign was, up to about half a minute on a CPU.
@@ -117,7 +116,7 @@ def repair(
             torch.manual_seed(options.seed)
             target = Target(subject.project, subject.target.device, [copy.deepcopy(subject.target.model)])
             target.place_lengths(subject.runner.example)
-            runner = Runner(target, subject.runner.example, subject.batching, subject.runner.chunk)
+            runner = Runner(target, subject.runner.example, subject.runner.batching, subject.runner.chunk)
             context = mutation_context(subject.project, subject.sources)
             build = partial(parts.build_mutator, subject.project, device=target.device, material=context)
             hunter = Hunter(runner, build, torch.Generator(target.device).manual_seed(options.seed))

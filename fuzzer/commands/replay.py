@@ -9,7 +9,6 @@ from typing import Any, Literal
 import junitparser
 from msgspec import Struct
 
-from fuzzer.commands.folders import write_whole
 from fuzzer.config import read_config
 from fuzzer.errors import UserError
 from fuzzer.gate.marks import Mark, Marks, is_error, mark_of, read_marks
@@ -18,6 +17,7 @@ from fuzzer.gate.suite import Case, Suite, open_suite, select
 from fuzzer.model.target import Target, choose_device
 from fuzzer.project import Project, from_here
 from fuzzer.reporting.words import answer_in_words, recipe_in_words
+from fuzzer.writing import write_whole
 
 # XML has no way to write these, not even escaped.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fuzzer.commands.folders import write_whole
 from fuzzer.errors import UserError
 from fuzzer.reporting.page import render
+from fuzzer.writing import write_whole
 
 
 class Report(Struct):

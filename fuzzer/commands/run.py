@@ -2,18 +2,18 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from abstraction import AbstractionError
 from fuzzer import parts
 from fuzzer.commands.status import status
 from fuzzer.config import Limits, read_config, validate
 from fuzzer.engine.loop import OnProgress, fuzz_in_this_process
 from fuzzer.errors import UserError
 from fuzzer.model.target import Target
+from fuzzer.parts import as_user_errors
 from fuzzer.project import Project
 from fuzzer.setup.founding import found_campaign
 from fuzzer.setup.profiling import load_or_fit, try_profiling
@@ -23,7 +23,6 @@ from fuzzer.shipment import Shipment, hosted_folder
 from fuzzer.store import lock
 from fuzzer.store.campaign import read_campaign, refuse_existing
 from fuzzer.store.records import Budget, Status
-from mutators import MutatorError
 
 if TYPE_CHECKING:
     from fuzzer.cluster.crew import Crew
@@ -144,14 +143,6 @@ def shrink(
         with _crew(folder, target, None, 0) as crew:
             _fuzz(folder, target, crew, None, on_progress or _ignore, allowance)
     return status(folder)
-
-
-@contextmanager
-def as_user_errors() -> Iterator[None]:
-    try:
-        yield
-    except (AbstractionError, MutatorError) as error:
-        raise UserError(str(error)) from error
 
 
 def _fuzz(

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from abstraction.similarity import MEASURES, paired_similarity, similarity_matrix
 from fuzzer.analysis.bench import Bench, subject_for_analysis
-from fuzzer.commands.folders import require_free, write_whole
-from fuzzer.commands.run import as_user_errors
 from fuzzer.errors import UserError
+from fuzzer.parts import as_user_errors
 from fuzzer.pictures.chain import draw_paths, require_picture
+from fuzzer.writing import require_free, write_whole
 
 _MOST_PAIRS = 2**28
 

@@ -31,12 +31,12 @@ class Examiner:
         self._abstraction = abstraction
         readings = {name: Reading(criterion.signal, criterion.summarise) for name, criterion in criteria.items()}
         # Every mutant needs the first few. The others are only for what is stored, which is run again for them.
-        self._usual = list(dict.fromkeys([Reading("h", abstraction.project), *(readings[name] for name in guide)]))
-        self._readings = list(dict.fromkeys([*self._usual, *readings.values()]))
+        self.usual = list(dict.fromkeys([Reading("h", abstraction.project), *(readings[name] for name in guide)]))
+        self._readings = list(dict.fromkeys([*self.usual, *readings.values()]))
         self._summary_of = {name: self._readings.index(reading) for name, reading in readings.items()}
 
     def run(self, batch: Batch, objective: Objective | None = None) -> Execution:
-        return self.runner.run(batch, self._usual, objective)
+        return self.runner.run(batch, self.usual, objective)
 
     def blank(self, error: str) -> Execution:
         return self.runner.blank(self._readings, error)

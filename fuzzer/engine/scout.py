@@ -1,13 +1,13 @@
 """Looks over mutants in bfloat16, where that is quicker, so that only the interesting ones need full precision."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
 
 from fuzzer.engine.examiner import Examiner
-from fuzzer.model.runner import Execution
+from fuzzer.model.runner import Execution, Runner
 from fuzzer.oracles import Verdict
 from mutators import Batch, Recipes
 
@@ -34,7 +34,7 @@ class Scout:
 
     def __init__(self, examiner: Examiner) -> None:
         self._examiner = examiner
-        self._target = target = examiner.runner.target
+        target = examiner.runner.target
         self._is_possible = target.device.type == "cpu" and target.is_single_precision and has_fast_bfloat16()
         self._drifts: list[Tensor] = []
         self._agreements: list[Tensor] = []
@@ -56,8 +56,12 @@ class Scout:
         timing.seconds, timing.executions = timing.seconds / 2 + seconds, timing.executions / 2 + executions
 
     def run(self, batch: Batch) -> Execution:
-        with self._target.rough.on():
-            return self._examiner.run(batch)
+        return self._rough.run(batch, self._examiner.usual)
+
+    @cached_property
+    def _rough(self) -> Runner:
+        exact = self._examiner.runner
+        return Runner(exact.target.rough_twin(exact.example), exact.example, exact.batching, exact.chunk)
 
     def doubts(self, verdict: Verdict) -> list[int]:
         """The rows whose rough verdict may be wrong."""
@@ -69,8 +73,6 @@ class Scout:
         if not self._is_possible or self._doubt is not None:
             return
         try:
-            if not self._drifts:
-                self._target.rough.try_channels_last(lambda: self._target.outputs(batch[:2]))
             rough = self.run(batch) if isinstance(exact.outputs, Tensor) else None
         except Exception:  # Not every model, or postprocessing, takes bfloat16.
             rough = None

@@ -136,6 +136,8 @@ class Worker:
         recipes = Recipes(*(torch.tensor(part, device=self._mutator.device) for part in suspects))
         for row in range(len(recipes)):
             self._examiner.runner.run_alone(self._render(recipes[row : row + 1]))
+            if self._mutator.device.type == "cuda":
+                torch.cuda.synchronize()  # Or its error would come during the next one's turn.
 
     @torch.inference_mode()
     def record(self, job: Job, crash: Crash) -> Result:

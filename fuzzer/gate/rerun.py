@@ -18,7 +18,6 @@ from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution, Runner
 from fuzzer.model.target import Target, choose_device
 from fuzzer.project import Project
-from fuzzer.setup.subject import run_items
 from fuzzer.store.records import Answer, unpack
 from mutators import Batch, Item
 
@@ -45,7 +44,7 @@ def rerun(target: Target, setting: Setting, cases: Sequence[Case]) -> Iterator[O
     runner = Runner(target, example, "padded" if is_batched else "alone", target.project.config.batch_size or _CHUNK)
     with full_precision():
         try:
-            before = run_items(runner, originals)
+            before = runner.run_items(originals)
         except UserError:
             raise
         except Exception as error:
@@ -63,9 +62,7 @@ def rerun(target: Target, setting: Setting, cases: Sequence[Case]) -> Iterator[O
         for group in in_groups(cases, _AT_ONCE):
             items = [case.read() for case in group]
             deaths = {row: _dies(target, items[row]) for row, case in enumerate(group) if case.is_deadly}
-            execution: Execution = run_items(
-                runner, [originals[0] if deaths.get(r) else i for r, i in enumerate(items)]
-            )
+            execution: Execution = runner.run_items([originals[0] if deaths.get(r) else i for r, i in enumerate(items)])
             errors = execution.errors | {row: death for row, death in deaths.items() if death}
             origins = torch.tensor([positions[case.seed] for case in group], device=target.device)
             verdict = oracle.verdict(execution.outputs, origins, list(errors))

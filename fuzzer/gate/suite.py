@@ -1,6 +1,5 @@
 """Failures with all that is needed to judge them again, from a campaign or from an exported folder."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from fuzzer.data.media import MEDIA
 from fuzzer.data.source import reading
 from fuzzer.errors import UserError
 from fuzzer.gate.marks import ERRORS, fault_name
+from fuzzer.project import project_root
 from fuzzer.store.campaign import Reader, has_store, read_campaign
 from fuzzer.store.records import CRASHED, FORMAT_VERSION, HUNG, Answer, Batching, Form, Manifest, Value, unpack
 
@@ -73,15 +73,6 @@ def setting_of(reader: Reader, manifest: Manifest, origins: set[int], root: str,
     seeds = ((origin, manifest.seeds[origin]) for origin in sorted(origins))
     originals = {seed.position: Original(seed.label, reader.input(origin), answers[origin]) for origin, seed in seeds}
     return Setting(FORMAT_VERSION, config, root, form, manifest.batching, originals)
-
-
-def project_root(manifest: Manifest, folder: Path) -> Path:
-    """The project's folder. If it was moved or copied together with the campaign, its new place."""
-    root = Path(manifest.root)
-    moved = (folder / os.path.relpath(root, manifest.folder)).resolve()
-    names = [manifest.config["model"].rpartition(":")[0], manifest.config["seeds"]]
-    has_come_along = any((moved / name).exists() for name in names if not Path(name).is_absolute())
-    return moved if has_come_along or (moved.is_dir() and not root.is_dir()) else root
 
 
 @contextmanager

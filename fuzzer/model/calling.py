@@ -1,6 +1,6 @@
 """From a batch to the model's own arguments, and from its own output to something that an oracle can judge."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeAlias
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from abstraction.scores import answers_in
 from fuzzer.errors import UserError
 from fuzzer.store.records import Value, unpack
 
@@ -64,8 +65,7 @@ class Call(NamedTuple):
 def read_outputs(output: Any, size: int) -> Outputs:
     """The first thing in `output` that has one answer per input; `logits` come before the rest."""
     seen = []
-    # Tables first: beside them, a final state `[1, B, H]` would pass for the answer whenever B is 1.
-    for part in sorted(_parts(output), key=lambda part: isinstance(part, Tensor) and part.ndim > 2):
+    for part in answers_in(output):
         if isinstance(part, list):
             if len(part) == size:
                 return part
@@ -81,25 +81,6 @@ def read_outputs(output: Any, size: int) -> Outputs:
         "Name or correct a 'postprocess' function, so that it gives float class scores [B, C], numbers [B], "
         "or a list of B transcripts."
     )
-
-
-def _parts(output: Any) -> Iterator[Tensor | list[str]]:
-    if isinstance(output, Tensor):
-        yield output
-    elif isinstance(output, np.ndarray):
-        yield from _parts(torch.from_numpy(output) if output.dtype.kind in "fiu" else output.tolist())
-    elif hasattr(output, "logits"):
-        yield from _parts(output.logits)
-    elif isinstance(output, Mapping):
-        yield from _parts([output[key] for key in sorted(output, key=lambda key: key not in ("logits", "scores"))])
-    elif isinstance(output, tuple | list) and output:
-        if all(isinstance(part, str) for part in output):
-            yield list(output)
-        elif all(isinstance(part, float) for part in output):
-            yield torch.tensor(output)
-        else:
-            for part in output:
-                yield from _parts(part)
 
 
 def stacked_outputs(stored: list[Value], device: torch.device) -> Outputs:

@@ -1,11 +1,12 @@
 """The two precisions that a model runs in."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 
 @contextmanager
@@ -37,39 +38,16 @@ def full_precision() -> Iterator[None]:
         switch(cudnn, matmul, before)
 
 
-class Rough:
-    """Runs a model in bfloat16, wherever torch thinks that safe."""
+def twin_for_bfloat16(models: list[nn.Module], channels_last: bool) -> list[nn.Module]:
+    """Copies that share the weights and nothing else, so that no rough value stays behind in a model's own caches.
 
-    def __init__(self, model: nn.Module) -> None:
-        self.is_on = False
-        self._model = model
-        self._filters: list[tuple[Tensor, Tensor]] = []
-
-    def try_channels_last(self, run: Callable[[], object]) -> None:
-        """Convolutions are half again as quick that way, but a model that takes a `view` of one refuses it."""
-        layers = (part for part in self._model.modules() if isinstance(part, nn.Conv2d))
-        weights = {weight for layer in layers for weight in layer.parameters(recurse=False) if weight.ndim == 4}
-        with torch.inference_mode(False):
-            self._filters = [(w, w.detach().to(torch.bfloat16, memory_format=torch.channels_last)) for w in weights]
-        try:
-            with self.on():
-                run()
-        except RuntimeError:
-            self._filters = []
-
-    @contextmanager
-    def on(self) -> Iterator[None]:
-        exact = [weight.data for weight, _ in self._filters]
-        try:
-            self.is_on = True
-            for weight, rough in self._filters:
-                weight.data = rough
-            yield
-        finally:
-            self.is_on = False
-            for (weight, _), data in zip(self._filters, exact, strict=True):
-                weight.data = data
-
-    def casting(self) -> AbstractContextManager[Any]:
-        """Around the model itself; its pre- and postprocessing stay as they are."""
-        return torch.autocast("cpu", torch.bfloat16) if self.is_on else nullcontext()
+    Convolutions are half again as quick with `channels_last`, but a model that takes a `view` of one refuses it.
+    """
+    everything = nn.ModuleList(models)
+    shared: dict[int, Any] = {id(weight): weight for weight in everything.parameters()}
+    with torch.inference_mode(False):
+        for layer in everything.modules() if channels_last else ():
+            if isinstance(layer, nn.Conv2d) and id(layer.weight) in shared:
+                rough = layer.weight.detach().to(torch.bfloat16, memory_format=torch.channels_last)
+                shared[id(layer.weight)] = nn.Parameter(rough, requires_grad=False)
+        return copy.deepcopy(models, shared)

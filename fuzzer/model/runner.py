@@ -22,7 +22,8 @@ from fuzzer.model.gradients import Objective
 from fuzzer.model.precision import full_precision
 from fuzzer.model.target import Target
 from fuzzer.store.records import Batching
-from mutators import Batch
+from mutators import Batch, Items
+from mutators.batch import batchable
 
 # Larger chunks of unequal inputs lose more to padding than they gain.
 _MOST_PADDED_ON_CPU, _MOST_PADDING = 128, 0.08
@@ -114,6 +115,15 @@ class Runner:
                 order += [] if isinstance(rows, slice) else rows
         execution = Execution.concatenate(parts)
         return execution[torch.tensor(order, device=self.target.device).argsort()] if order else execution
+
+    def run_items(self, items: Items, readings: Sequence[Reading] = ()) -> Execution:
+        """For inputs of any sizes, in their order."""
+        groups, device = batchable(items), self.target.device
+        if len(groups) == 1:
+            return self.run(Batch.of(items, device), readings)
+        batches = (Batch.of([items[row] for row in rows], device) for rows in groups)
+        execution = Execution.concatenate([self.run(batch, readings) for batch in batches])
+        return execution[torch.tensor([row for rows in groups for row in rows], device=device).argsort()]
 
     def run_alone(self, batch: Batch) -> Execution:
         """Each input by itself, untraced and in full precision: as a user's own script would run it."""

@@ -19,7 +19,7 @@ from abstraction.tracer import Signals
 from fuzzer.errors import UserError
 from fuzzer.model.calling import Call, Outputs, read_outputs
 from fuzzer.model.memory import keep_freed_memory
-from fuzzer.model.precision import Rough
+from fuzzer.model.precision import twin_for_bfloat16
 from fuzzer.model.unpacking import run_lstm, unpacking
 from fuzzer.project import Project
 from mutators import Batch
@@ -39,14 +39,13 @@ class Target:
         config = project.config
         keep_freed_memory()
         references = [("model", config.model), *(("peers", peer) for peer in config.peers)]
-        self.members = [model.to(device) for model in loaded or (_load_model(project, *each) for each in references)]
-        self.model = self.members[0]
+        members = loaded or [_load_model(project, *each) for each in references]
         if config.weights is not None and loaded is None:
             with project.loading(f"'weights: {config.weights}'"):
                 # A copy, because the function may return an object that its module keeps.
-                self.model = self.members[0] = copy.deepcopy(self.model)
-                self.model.load_state_dict(load_file(project.path(config.weights)))
-        self.models = nn.ModuleList(self.members) if config.peers else self.model
+                members[0] = copy.deepcopy(members[0])
+                members[0].load_state_dict(load_file(project.path(config.weights)))
+        self._adopt([model.to(device) for model in members])
         self._preprocess, self._postprocess, self._reset = (
             project.load(key, reference) if (reference := getattr(config, key)) else None
             for key in ("preprocess", "postprocess", "reset")
@@ -57,9 +56,29 @@ class Target:
         self._takes_lengths = "lengths" in (parameter_names(self._preprocess) if self._preprocess else self._parameters)
         self._decodes_lengths = self._postprocess is not None and "lengths" in parameter_names(self._postprocess)
         self._lengths_device = device
-        self._is_running, self.rough = False, Rough(self.models)
-        self._lstms = [part for part in self.models.modules() if isinstance(part, nn.LSTM)]
+        self._is_running = self._is_rough = False
         self._steps_by_length: dict[int, int] = {}
+
+    def _adopt(self, members: list[nn.Module]) -> None:
+        self.members, self.model = members, members[0]
+        self.models = nn.ModuleList(members) if len(members) > 1 else self.model
+        self._lstms = [part for part in self.models.modules() if isinstance(part, nn.LSTM)]
+
+    def rough_twin(self, example: Batch) -> "Target":
+        """The same, but it runs in bfloat16 wherever torch thinks that safe."""
+        twin = copy.copy(self)
+        twin._is_running, twin._is_rough = False, True
+        try:
+            twin._adopt(twin_for_bfloat16(self.members, channels_last=True))
+            twin._run_copies(example, 2)
+        except RuntimeError:
+            twin._adopt(twin_for_bfloat16(self.members, channels_last=False))
+        twin.trace(self.layer, example)
+        return twin
+
+    def _casting(self) -> AbstractContextManager[Any]:
+        """Around the model itself; its pre- and postprocessing stay as they are."""
+        return torch.autocast("cpu", torch.bfloat16) if self._is_rough else nullcontext()
 
     def fingerprint(self) -> str:
         return fingerprint(*self.members)
@@ -76,8 +95,8 @@ class Target:
         self._tracer = Tracer(self.model, layer, self.neurons, self._run_lstm)
 
     def _run_lstm(self, *arguments: Any) -> Any:
-        # Whatever watches the operators comes after autocast, which it would otherwise turn off.
-        with self.rough.casting():
+        # Whatever watches the operators turns autocast off.
+        with self._casting():
             return run_lstm(*arguments)
 
     def _run_copies(self, example: Batch, size: int) -> None:
@@ -167,7 +186,7 @@ class Target:
         return outputs.detach(), detached, gradients
 
     def _traced(self, batch: Batch, call: Call, signals: Collection[str]) -> tuple[Outputs, Signals]:
-        with self.rough.casting():
+        with self._casting():
             output, traces = self._tracer.trace(lambda: self.forward(call), len(batch), signals)
         return self.read(output, batch), {
             name: trace if trace.lengths is not None or name == "neurons" else self._without_padding(trace, call, batch)
@@ -177,7 +196,7 @@ class Target:
     def forward(self, call: Call) -> list[Any]:
         """The model's own output, and then each peer's."""
         outputs = []
-        with self.rough.casting(), replacing_forward({lstm: unpacking(lstm.forward) for lstm in self._lstms}):
+        with self._casting(), replacing_forward({lstm: unpacking(lstm.forward) for lstm in self._lstms}):
             for model in self.members:
                 if self._reset is not None:
                     self._reset(model)

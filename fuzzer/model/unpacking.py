@@ -19,12 +19,12 @@ _MOST_PADDED = 3
 def unpacking(forward: Callable[..., Any]) -> Callable[..., Any]:
     """For the `forward` of an `nn.LSTM`."""
 
-    def unpacking_forward(inputs: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def unpacking_forward(*args: Any, **kwargs: Any) -> Any:
         # Whatever watches the operators must see the packed call; it can use `run_lstm` itself.
-        if isinstance(inputs, Tensor) or is_in_torch_dispatch_mode():
-            return forward(inputs, *args, **kwargs)
+        if (args and isinstance(args[0], Tensor)) or is_in_torch_dispatch_mode():
+            return forward(*args, **kwargs)
         with _Unpacking():
-            return forward(*() if inputs is None else (inputs,), *args, **kwargs)
+            return forward(*args, **kwargs)
 
     return unpacking_forward
 

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fuzzer.commands.folders import write_whole
 from fuzzer.errors import UserError
+from fuzzer.writing import write_whole
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_ARROWS = 250

@@ -11,7 +11,6 @@ from fuzzer import parts
 from fuzzer.data.source import Source
 from fuzzer.model.runner import Runner
 from fuzzer.setup.labels import resolve_labels
-from fuzzer.setup.subject import run_items
 from fuzzer.store.records import Answer
 from mutators import Item
 
@@ -42,7 +41,7 @@ def read_examples(source: Source, runner: Runner, without: Collection[bytes] = (
         return []
     items = [item for item, _ in kept]
     with torch.inference_mode():
-        outputs = run_items(runner, items).outputs
+        outputs = runner.run_items(items).outputs
         labels, _ = resolve_labels(target, [label for _, label in kept], outputs, tuple)
         oracle = parts.build_oracle(target.project, labels, outputs, target.device)
     return list(map(Example, items, oracle.expected))
@@ -56,7 +55,7 @@ def digest(item: Item) -> bytes:
 def accuracy(runner: Runner, examples: Sequence[Example]) -> float:
     """The share that the oracle passes. A number passes if it is within the tolerance of its label."""
     target, labels = runner.target, [example.label for example in examples]
-    execution = run_items(runner, [example.input for example in examples])
+    execution = runner.run_items([example.input for example in examples])
     reference = execution.outputs
     if target.project.config.oracle == "numbers":
         reference = torch.tensor(labels, device=target.device).view(len(labels), -1)

@@ -14,7 +14,6 @@ from fuzzer.repairing.examples import Example
 from fuzzer.search import Arena, Evaluation
 from fuzzer.search.auto import AutoSearch
 from fuzzer.search.random import random_mutants
-from fuzzer.setup.subject import run_items
 from fuzzer.store.records import Answer
 from mutators import Item, Items, Mutator, Recipes
 from mutators.recipes import rows_where
@@ -33,7 +32,7 @@ class Hunter:
         """Mutants that fail or nearly do, with their originals' labels."""
         target = self._runner.target
         items, labels = [example.input for example in originals], [example.label for example in originals]
-        outputs, mutator = run_items(self._runner, items).outputs, self._build_mutator(items)
+        outputs, mutator = self._runner.run_items(items).outputs, self._build_mutator(items)
         oracle = parts.build_oracle(target.project, labels, outputs, target.device)
         arena = Arena(mutator, self._generator, oracle, outputs, [], [])
         counts: dict[tuple[int, int, bool], int] = {}

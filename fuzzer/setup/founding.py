@@ -44,7 +44,7 @@ def found_campaign(
         transitions=len(abstraction.chain.transitions),
         layer=asdict(subject.target.layer),
         recipe_layout=(subject.mutator.revision, subject.mutator.width),
-        batching=subject.batching,
+        batching=subject.runner.batching,
         sizes=subject.sizes,
     )
     examiner = Examiner(subject.runner, subject.mutator, subject.oracle, abstraction, criteria)

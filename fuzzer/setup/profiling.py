@@ -15,15 +15,15 @@ from safetensors import SafetensorError
 from abstraction import Abstraction, Calibrated, Trace, measure_ranges
 from abstraction.ranges import Ranges
 from abstraction.tracer import Signals
-from fuzzer.commands.folders import write_whole
 from fuzzer.engine.pace import Pace
-from fuzzer.errors import CampaignError, UserError
+from fuzzer.errors import ONCE, CampaignError, UserError
 from fuzzer.model.precision import full_precision
 from fuzzer.parts import build_criteria, uncalibrated_criteria
 from fuzzer.search.random import random_mutants
 from fuzzer.setup.spreading import Spread, SpreadProfiler, signals_of
 from fuzzer.setup.subject import Subject, require_fit_search
 from fuzzer.store.records import FORMAT_VERSION
+from fuzzer.writing import write_whole
 from mutators import Batch, Items
 from mutators.batch import batchable
 
@@ -38,7 +38,9 @@ _WIDTH_TRIED = 64
 def load_or_fit(subject: Subject, spread: Spread | None = None) -> Abstraction:
     """`spread` has other processes do the work."""
     if "train" not in subject.sources:
-        _log.warning("There is no 'train', so the abstraction is built from the seeds and random mutants of them.")
+        _log.warning(
+            "There is no 'train', so the abstraction is built from the seeds and random mutants of them.", extra=ONCE
+        )
     with torch.inference_mode(), full_precision():
         path = user_cache_path("tracefuzz") / "profiles" / f"{_cache_key(subject)}.safetensors"
         abstraction = None

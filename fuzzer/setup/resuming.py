@@ -7,12 +7,11 @@ from typing import Any
 import torch
 
 from fuzzer.errors import UserError, explain
-from fuzzer.gate.suite import project_root
 from fuzzer.model.calling import stacked_outputs
 from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution
 from fuzzer.model.target import Target, choose_device
-from fuzzer.project import Project
+from fuzzer.project import Project, project_root
 from fuzzer.setup.probe import agree
 from fuzzer.setup.subject import fingerprints, open_sources
 from fuzzer.store.campaign import read_campaign

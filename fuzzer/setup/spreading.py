@@ -10,7 +10,7 @@ from torch import Tensor
 
 from abstraction import Abstraction, Layer, Trace, measure_ranges
 from abstraction.pca import StreamingPCA
-from abstraction.ranges import Ranges
+from abstraction.ranges import Ranges, merge_by_name
 from abstraction.tracer import Signals
 from fuzzer import parts
 from fuzzer.data.source import in_groups
@@ -93,9 +93,8 @@ class SpreadProfiler:
         return Abstraction.of_projections(directions.to(device), traces, grid.partitions)
 
     def measure(self, names: list[str]) -> dict[str, Ranges]:
-        settings, total = {"guide": self._subject.project.config.guide}, dict[str, Ranges]()
-        for more in self._spread(partial(parcel.ranges, settings, names) for parcel in self._parcels() if names):
-            total |= {name: total[name].merged(each) if name in total else each for name, each in more.items()}
+        settings = {"guide": self._subject.project.config.guide}
+        total = merge_by_name(self._spread(partial(each.ranges, settings, names) for each in self._parcels() if names))
         return {name: Ranges(*(part.to(self._subject.target.device) for part in total[name])) for name in names}
 
     def _parcels(self) -> Iterator[_Parcel]:

@@ -17,10 +17,10 @@ from fuzzer.data.media import MEDIA
 from fuzzer.data.opening import open_source
 from fuzzer.data.source import Block, Source
 from fuzzer.engine.pace import Pace
-from fuzzer.errors import UserError
+from fuzzer.errors import ONCE, UserError
 from fuzzer.model.calling import Outputs
 from fuzzer.model.precision import full_precision
-from fuzzer.model.runner import Execution, Reading, Runner
+from fuzzer.model.runner import Execution, Runner
 from fuzzer.model.target import Target, choose_device
 from fuzzer.oracles import ClassOracle, Oracle
 from fuzzer.project import Project
@@ -28,9 +28,8 @@ from fuzzer.search import Arena
 from fuzzer.setup import probe
 from fuzzer.setup.fitness import require_fit_inputs, require_fit_model
 from fuzzer.setup.labels import resolve_labels
-from fuzzer.store.records import Batching, Form, Seed, Sizes
+from fuzzer.store.records import Form, Seed, Sizes
 from mutators import Batch, Context, Items, Mutator
-from mutators.batch import batchable
 
 _log = logging.getLogger("tracefuzz")
 _SAMPLE = 50_000
@@ -42,7 +41,6 @@ class Subject:
     target: Target
     layers: list[Layer]
     sizes: Sizes
-    batching: Batching
     runner: Runner
     mutator: Mutator
     """Its originals are the usable seeds."""
@@ -128,7 +126,7 @@ def load_subject(
         context = mutation_context(target.project, sources)
         mutator = parts.build_mutator(target.project, given.items, target.device, context)
         if probe.takes_one_size_only(target, mutator):
-            _log.warning("The model takes inputs of one length only, so mutants keep their original's.")
+            _log.warning("The model takes inputs of one length only, so mutants keep their original's.", extra=ONCE)
             target.project = target.project.changed(mutation=mutator.for_fixed_size() | project.config.mutation)
             mutator = parts.build_mutator(target.project, given.items, target.device, context)
         batching = probe.choose_batching(target, typical, mutator)
@@ -159,7 +157,6 @@ def load_subject(
         target,
         layers,
         sizes,
-        runner.batching,
         runner,
         mutator,
         oracle,
@@ -203,23 +200,12 @@ def mutation_context(project: Project, sources: dict[str, Source]) -> Context:
     return Context(config.sample_rate, seeds.form.features, project.path, read, sample)
 
 
-def run_items(runner: Runner, items: Items, readings: Sequence[Reading] = ()) -> Execution:
-    """The outputs for inputs of any sizes, in their order."""
-    groups = batchable(items)
-    device = runner.target.device
-    if len(groups) == 1:
-        return runner.run(Batch.of(items, device), readings)
-    batches = (Batch.of([items[row] for row in rows], device) for rows in groups)
-    execution = Execution.concatenate([runner.run(batch, readings) for batch in batches])
-    return execution[torch.tensor([row for rows in groups for row in rows], device=device).argsort()]
-
-
 def _usable_seeds(
     runner: Runner, given: Block, tried: Sequence[int], sources: dict[str, Source]
 ) -> tuple[list[Seed], Execution]:
     """The seeds that the model gets right. A mutant of any other would fail through no fault of its mutation."""
     target = runner.target
-    execution = run_items(runner, [given.items[row] for row in tried])
+    execution = runner.run_items([given.items[row] for row in tried])
     train = sources.get("train")
     labels, settings = resolve_labels(
         target, given.labels, execution.outputs, lambda: train.labels(target.project.config) if train else ()
@@ -243,7 +229,8 @@ def _usable_seeds(
     if len(usable) < len(labels):
         detail = f" On {broken} of them it raises, or its output is not finite." if broken else ""
         _log.warning(
-            f"The model gets {len(labels) - len(usable)} of the {len(labels)} seeds wrong; they are left out.{detail}"
+            f"The model gets {len(labels) - len(usable)} of the {len(labels)} seeds wrong; they are left out.{detail}",
+            extra=ONCE,
         )
     seeds = [Seed(tried[row], oracle.expected[row], given.names[tried[row]]) for row in usable.tolist()]
     return seeds, execution[usable]

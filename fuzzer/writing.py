@@ -1,4 +1,4 @@
-"""Where commands may write."""
+"""Writing files so that nothing is overwritten, and none is ever half there."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
