@@ -71,9 +71,7 @@ def main(config: Path, minutes: float = 30, seconds_between_kills: float = 60, s
         assert not left, left
         size = (out / "campaign.lmdb").stat().st_size / 1e6
         print(f"Kills: {dict(kills)}. Exit statuses before a resume: {dict(endings)}.")
-        print(
-            f"{status.executions:,} executions, {status.faults} faults, {status.stored:,} stored, {size:.0f} MB: sound."
-        )
+        print(f"Sound: {status.executions:,} executions, {status.faults} faults, {size:.0f} MB.")
 
 
 if __name__ == "__main__":

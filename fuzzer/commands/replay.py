@@ -102,11 +102,13 @@ def _summed_up(name: str, tried: list[tuple[Case, Outcome]], marks: Marks, suite
     if unmarked:
         (case, outcome), classes = unmarked[0], suite.setting.config.get("classes")
         expected = answer_in_words(suite.setting.originals[case.seed].label, classes)
-        got = (
-            outcome.error
-            or outcome.doubt
-            or f"gives {answer_in_words(outcome.predicted, classes)} in place of {expected}"
+        answer = answer_in_words(outcome.predicted, classes)
+        wrong = (
+            f"gives {answer}, but the oracle fails it"
+            if answer == expected
+            else f"gives {answer} in place of {expected}"
         )
+        got = outcome.error or outcome.doubt or wrong
         return ReplayedFault(name, "remains", len(tried), len(unmarked), f"{recipe_in_words(case.recipe)}: {got}")
     mark = failing[0][2] if failing else None
     return ReplayedFault(name, mark.verdict if mark else "fixed", len(tried), 0, mark.note if mark else "")

@@ -97,7 +97,6 @@ class Worker:
             neurons=target.neurons,
         )
         self._search = parts.strategy(project).search(self._arena)
-        self._is_scouting &= not self._search.needs_gradient
         self.is_wary = False
         self._edges = torch.tensor(DISTANCE_EDGES, device=device)
         self._seconds_each, self._black_box = 0.0, black_box
@@ -120,8 +119,10 @@ class Worker:
         try:
             while allowance := self._allowance():
                 before = self._result.executions
-                size = min(self._pace.batch_after(job.executions_so_far + before), allowance)
-                self._search.step(self._triage.queue, self._evaluate, size)
+                size = self._pace.batch_after(job.executions_so_far + before)
+                if before and job.executions - before < min(size, before) / 2:
+                    break  # Scraps are slow to run, so they go back into the budget.
+                self._search.step(self._triage.queue, self._evaluate, min(size, allowance))
                 if self._result.executions == before:
                     raise UserError(f"{type(self._search).__name__}.step must evaluate at least one mutant.")
         except _BudgetSpent:
@@ -212,12 +213,11 @@ class Worker:
         # Scouting is decided by the clock, so it has no place in a run that must repeat.
         may_scout = self._is_scouting and not (self._must_repeat and self._job.deadline is None)
         is_rough = may_scout and self._scout.wants_turn()
-        execution, verdict, queued = (
-            self._run_roughly(recipes, batch) if is_rough else self._run_exactly(recipes, batch, objective)
-        )
-        kept = sum(summary.states.nbytes for summary in execution.summaries)
-        self._pace = self._usual_pace.holding(kept // len(recipes), self._mutator.device.type)
-        backward = (objective.cost - 1) * len(recipes) if objective else 0
+        execution, verdict, queued = (self._run_roughly if is_rough else self._run_exactly)(recipes, batch, objective)
+        cost, kept = objective.cost if objective else 1, sum(summary.states.nbytes for summary in execution.summaries)
+        if objective or not self._search.needs_gradient:
+            self._pace = self._usual_pace.holding(kept // (cost * len(recipes)), self._mutator.device.type)
+        backward = (cost - 1) * len(recipes)
         self._result.executions += backward
         self._result.backward += backward
         if len(failed := rows_where(verdict.failed)):
@@ -225,9 +225,11 @@ class Worker:
             self._by_distance.index_add_(0, bins, torch.ones_like(bins))
         seconds = time.perf_counter() - started
         self._seconds_each = seconds / (self._result.executions - before)
-        self._scout.clock(is_rough, seconds, len(recipes))
         if may_scout:
-            self._scout.calibrate(recipes, batch, execution, verdict)
+            # By the step, because one batch may hold much longer inputs than the next.
+            steps = int(execution.summaries[0].steps.sum()) * cost
+            self._scout.clock(is_rough, seconds, steps)
+            self._scout.calibrate(recipes, batch, objective, execution, verdict)
         gradients = None if execution.gradients is None else widened(execution.gradients, self._mutator.width)
         return Evaluation(
             rows, execution.outputs, verdict, queued, partial(self._examiner.summary, execution), gradients
@@ -240,9 +242,11 @@ class Worker:
         verdict = self._examiner.judge(execution, recipes)
         return execution, verdict, self._triage.sift(recipes, batch, execution, verdict, self._result, is_confirming)
 
-    def _run_roughly(self, recipes: Recipes, batch: Batch) -> tuple[Execution, Verdict, Tensor]:
+    def _run_roughly(
+        self, recipes: Recipes, batch: Batch, objective: Objective | None
+    ) -> tuple[Execution, Verdict, Tensor]:
         """Whatever might be stored, or lies near the oracle's boundary, is run again exactly, and counts once."""
-        execution = self._scout.run(batch)
+        execution = self._scout.run(batch, objective)
         verdict = self._examiner.judge(execution, recipes)
         passes, suspects = self._triage.shortlist(recipes, execution, verdict)
         again = sorted({*passes, *suspects, *self._scout.doubts(verdict)})

@@ -26,7 +26,7 @@ from mutators import Batch, Items
 from mutators.batch import batchable
 
 # Larger chunks of unequal inputs lose more to padding than they gain.
-_MOST_PADDED_ON_CPU, _MOST_PADDING = 128, 0.08
+_MOST_PADDED_ON_CPU, _MOST_PADDING = 128, 0.15
 # A CPU's kernels are compiled for each new batch size, which takes longer than running a small model.
 _ROUND_SIZE = 128
 
