@@ -15,7 +15,17 @@ import pytest
 import torch
 
 import fuzzer
-from tests.support import TRACEFUZZ, add_code, assert_consistent, cli_json, command, contents, run, wait_for
+from tests.support import (
+    TRACEFUZZ,
+    add_code,
+    assert_consistent,
+    assert_reproducible,
+    cli_json,
+    command,
+    contents,
+    run,
+    wait_for,
+)
 
 FOREVER = ["--executions", 10**9]
 
@@ -51,6 +61,7 @@ def test_sigkill_at_random_moments(toy, out):
         assert now.state == "stopped"
         args, executions = ["resume", out], now.executions
     assert fuzzer.resume(out, executions=777).executions == executions + 777
+    assert_reproducible(out)
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.ray)])
@@ -93,6 +104,18 @@ def test_a_killed_ray_campaign_is_resumed_at_once_with_other_workers(toy, out):
     assert resumed["executions"] >= shown.executions + 5000
     assert_nothing_lost(shown, out)
     assert_gone(family)
+
+
+@pytest.mark.ray
+def test_the_death_of_ray_itself_is_no_failed_gate(toy, out):
+    with started("run", toy, "--out", out, "--workers", 1, *FOREVER) as process:
+        shown = wait_for(out, lambda status: status.executions, process)
+        family = psutil.Process(process.pid).children(recursive=True)
+        next(each for each in family if each.name() == "gcs_server").kill()
+        printed = json.loads(process.communicate(timeout=50)[0])
+    assert process.returncode == 3 and "tracefuzz resume" in printed["error"]
+    assert_gone(family)
+    assert_nothing_lost(shown, out)
 
 
 def test_a_full_disk(toy, out, tmp_path):

@@ -40,7 +40,7 @@ def execute(
     errors = console(stderr=True)
     result: Any = None
     message, exit_status = None, 0
-    with _notes_to(errors), _stdout_to_stderr():
+    with _stdout_to_stderr() as stdout, _notes_to(_Notes(errors, stdout if as_json else None)):
         try:
             result = command(errors)
             if reason := objection(result):
@@ -63,11 +63,13 @@ def execute(
 
 
 class _Notes(logging.Handler):
-    def __init__(self, output: Console) -> None:
+    def __init__(self, output: Console, json_descriptor: int | None) -> None:
         super().__init__()
-        self._output, self._warned = output, set[str]()
+        self._output, self._json_descriptor, self._warned = output, json_descriptor, set[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.CRITICAL and self._json_descriptor is not None:  # The process's last words.
+            os.write(self._json_descriptor, msgspec.json.encode({"error": record.getMessage()}) + b"\n")
         if getattr(record, "once", False):
             if record.getMessage() in self._warned:
                 return
@@ -76,8 +78,8 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def _notes_to(output: Console) -> Iterator[None]:
-    logger, handler = logging.getLogger("tracefuzz"), _Notes(output)
+def _notes_to(handler: _Notes) -> Iterator[None]:
+    logger = logging.getLogger("tracefuzz")
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logger.addHandler(handler)
@@ -88,13 +90,13 @@ def _notes_to(output: Console) -> Iterator[None]:
 
 
 @contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """What the user's model or a library prints must not mix with the result."""
+def _stdout_to_stderr() -> Iterator[int]:
+    """What the user's model or a library prints must not mix with the result. Yields the real descriptor."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
-        yield
+        yield saved
     finally:
         sys.stdout.flush()
         os.dup2(saved, 1)

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -42,6 +42,7 @@ def ray_session(address: str | None, cpus: int = 1, gpus: int = 0) -> Iterator[s
                     stack.enter_context(staying_local())
                     ray.init("local", num_cpus=cpus, num_gpus=gpus, include_dashboard=True, **_QUIET)
                     stack.enter_context(_ending_agents_with_this_process())
+                    stack.enter_context(_ending_this_process_with_ray())
                 else:
                     _join(address)
         url = None if ray.util.client.ray.is_connected() else ray._private.worker.get_dashboard_url()
@@ -106,6 +107,32 @@ def _ending_agents_with_this_process() -> Iterator[None]:
             yield
         finally:
             watcher.kill()
+
+
+@contextmanager
+def _ending_this_process_with_ray() -> Iterator[None]:
+    """Ray would end it too, but after a minute's silence, and with the exit status that means a failed gate."""
+    vital = [child for child in psutil.Process().children() if child.name() in ("raylet", "gcs_server")]
+    is_over = threading.Event()
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            while all(process.status() != psutil.STATUS_ZOMBIE for process in vital):
+                if is_over.wait(0.1):
+                    return
+        logging.getLogger("tracefuzz").critical(
+            "One of Ray's own processes has died; the machine may be short of memory. "
+            "All that was shown so far is saved. Go on with 'tracefuzz resume'."
+        )
+        os._exit(3)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        watcher.join()
 
 
 @contextmanager

@@ -119,12 +119,12 @@ class Worker:
         try:
             while allowance := self._allowance():
                 before = self._result.executions
-                size = self._pace.batch_after(job.executions_so_far + before)
-                if before and job.executions - before < min(size, before) / 2:
-                    break  # Scraps are slow to run, so they go back into the budget.
-                self._search.step(self._triage.queue, self._evaluate, min(size, allowance))
+                size = min(self._pace.batch_after(job.executions_so_far + before), allowance)
+                self._search.step(self._triage.queue, self._evaluate, size)
                 if self._result.executions == before:
                     raise UserError(f"{type(self._search).__name__}.step must evaluate at least one mutant.")
+                if job.executions - self._result.executions < (self._result.executions - before) / 2:
+                    break  # Scraps are slow to run, so they go back into the budget.
         except _BudgetSpent:
             pass
         self._result.leads = self._search.new_leads()
