@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +25,7 @@ class Bare:
     def __init__(self, folder: Path) -> None:
         with read_campaign(folder) as campaign:
             manifest = campaign.manifest()
-            originals = islice(campaign.tests("queue"), len(manifest.seeds))
-            seeds = sorted((unpack(campaign.input(number)) for number, _ in originals), key=len)
+            seeds = sorted((unpack(campaign.input(number)) for number in range(len(manifest.seeds))), key=len)
         project = Project.stored(manifest, Path(manifest.root))
         self._target = Target(project, choose_device(project.config.device))
         self._seeds = [seeds[int((part + 0.5) / 4 * len(seeds))] for part in range(4)]

@@ -8,6 +8,7 @@ python benchmarks/speed.py --subject examples/mnist.yaml --row Ray --time 30
 import json
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import time as clock
@@ -28,32 +29,37 @@ from bare import Bare, machine_rate
 import fuzzer
 from abstraction import CRITERIA
 from fuzzer.config import read_config
+from fuzzer.engine.scout import has_fast_bfloat16
 from fuzzer.search import STRATEGIES
 from fuzzer.store.campaign import read_campaign
 
 LAUNCH = Path(__file__).parents[1] / "launch.py"
-RAY = "Ray"
+RAY, EXACT = "Ray", "exact"
 COMMANDS = ["init", "check", "status", "export", "report", "mark", "replay", "resume", "shrink", "compare", "repair"]
 COMMANDS += ["coverage", "chain", "similarity", "detect_fit", "detect_score"]
-ROWS = [RAY, *STRATEGIES, *CRITERIA, *COMMANDS]
-_REPAIR_STEPS = 4
+ROWS = [RAY, EXACT, *STRATEGIES, *CRITERIA, *COMMANDS]
 
 
 class Cell(NamedTuple):
     seconds: float
     bare: float
-    """What the model alone takes for the same work."""
+    """What the model alone takes for the same work; 0 where there is none, or none that is known."""
     cli_adds: float | None = None
 
     def __str__(self) -> str:
-        return f"{self.bare / self.seconds:.2f}" if self.cli_adds is None else f"{self.seconds:.1f} ({self.bare:.1f})"
+        return (
+            f"{self.bare / self.seconds:.2f}"
+            if self.cli_adds is None
+            else f"{self.seconds:.1f}" + f" ({self.bare:.2g})" * bool(self.bare)
+        )
 
 
-def _cli(*arguments: Any) -> subprocess.CompletedProcess:
-    done = subprocess.run([sys.executable, LAUNCH, *map(str, arguments), "--json"], capture_output=True, text=True)
-    if done.returncode > 1:
-        sys.exit(done.stderr)
-    return done
+def _cli(*arguments: Any, **environment: str) -> dict[str, Any]:
+    command = [sys.executable, LAUNCH, *map(str, arguments), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    if done.returncode > 1 or not done.stdout:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout)
 
 
 def _config(subject: str, folder: Path) -> Path:
@@ -64,7 +70,7 @@ def on_ray(subject: str, seconds: float) -> Cell:
     """`auto` through the command line, on the whole machine."""
     with TemporaryDirectory() as scratch:
         out = Path(scratch) / "campaign"
-        status = json.loads(_cli("run", _config(subject, Path(scratch)), "--out", out, "--time", seconds).stdout)
+        status = _cli("run", _config(subject, Path(scratch)), "--out", out, "--time", seconds, "--set=shrink=0")
         return Cell(status["seconds"], status["executions"] / machine_rate(out))
 
 
@@ -77,7 +83,8 @@ def on_one_core(subject: str, rows: list[str], seconds: float) -> dict[str, Cell
 
         def campaign(row: str) -> Cell:
             settings = {"shrink": 0, **_settings(row, subject, config)}
-            status = fuzzer.run(config, folder / row, time=seconds, workers=0, set=settings)
+            time = seconds / 2 if row in CRITERIA else seconds
+            status = fuzzer.run(config, folder / row, time=time, workers=0, set=settings)
             with read_campaign(folder / row) as reader:
                 passes = reader.counters().backward // 2
             bare = bares["peers" in settings] = bares.get("peers" in settings) or Bare(folder / row)
@@ -103,6 +110,8 @@ def _applies(row: str, config: Path) -> bool:
 
 def _settings(row: str, subject: str, config: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {"strategy": row} if row in STRATEGIES else {"guide": row}
+    if row == EXACT:
+        return {"scouting": False}
     if row == "deepxplore":
         settings["peers"] = f"{subjects.__file__}:parts.{subject}.peer"
     if row in ("testrnn", "bc"):
@@ -115,30 +124,26 @@ def _settings(row: str, subject: str, config: Path) -> dict[str, Any]:
 def _commands(config: Path, folder: Path, each: float, wanted: list[str]) -> Iterator[tuple[str, Cell]]:
     """Each runs twice, as a function and on the command line, with the profile cached."""
     campaign, settings = folder / "auto", read_config(config, {})[0]
+    if "coverage" in wanted:
+        fuzzer.coverage(config, config.with_name("seeds.npz"))
     seeds, train, status = config.with_name("seeds.npz"), config.with_name("train.npz"), fuzzer.status(campaign)
     some, many, second = len(np.load(seeds)["y"]), len(np.load(train)["y"]), max(int(1 / each), 30)
     fault = next(iter(fuzzer.replay(campaign).faults), None) if "mark" in wanted else None
-    with read_campaign(campaign) as reader:
-        batch = 128 if reader.manifest().sizes.work < 1e8 else 16
     for row in wanted:
         times = []
         for way in ("function", "cli"):
             out, detector = folder / f"{row}-{way}", folder / f"detect_fit-{way}"
+            copy = shutil.copytree(campaign, f"{out}-copy") if row in ("resume", "shrink") else None
             arguments, options, inputs = {
                 "init": ([settings.model, seeds], {"out": out.with_suffix(".yaml"), "kind": settings.kind}, 0),
                 "check": ([config], {}, some),
                 "export": ([campaign, out], {}, 0),
                 "mark": ([campaign, "open", fault and fault.name], {}, 0),
-                "replay": ([campaign], {}, fuzzer.status(campaign).stored),
-                "resume": ([campaign], {"executions": second, "workers": 0}, second),
-                "shrink": ([campaign], {"executions": second}, second),
+                "replay": ([campaign], {}, status.stored),
+                "resume": ([copy], {"executions": second, "workers": 0}, second),
+                "shrink": ([copy], {"executions": second}, 0),
                 "compare": ([config], {"strategies": "auto", "executions": second, "repeats": 1}, second),
-                # Searching takes four executions for each example, and training three; then come two proofs.
-                "repair": (
-                    [campaign],
-                    {"out": out.with_suffix(".safetensors"), "steps": _REPAIR_STEPS, "executions": second},
-                    7 * _REPAIR_STEPS * batch + 2 * (second + some + status.stored) + 3 * many,
-                ),
+                "repair": ([campaign], {"out": out.with_suffix(".safetensors"), "steps": 4, "executions": second}, 0),
                 "coverage": ([config, train], {}, many),
                 "chain": ([config], {"out": out.with_suffix(".png")}, 0),
                 "similarity": ([config, seeds, train], {}, some + many),
@@ -149,7 +154,12 @@ def _commands(config: Path, folder: Path, each: float, wanted: list[str]) -> Ite
                 break
             started = clock.perf_counter()
             if way == "cli":
-                _cli(*row.split("_"), *arguments, *(f"--{k.replace('_', '-')}={v}" for k, v in options.items()))
+                _cli(
+                    *row.split("_"),
+                    *arguments,
+                    *(f"--{k.replace('_', '-')}={v}" for k, v in options.items()),
+                    OMP_NUM_THREADS="1",
+                )
             else:
                 getattr(fuzzer, row)(*arguments, **options | ({"strategies": ["auto"]} if row == "compare" else {}))
             times.append(clock.perf_counter() - started)
@@ -159,8 +169,10 @@ def _commands(config: Path, folder: Path, each: float, wanted: list[str]) -> Ite
 
 def main(
     subject: Annotated[list[str] | None, typer.Option(help="A name in subjects.py, or a campaign.yaml.")] = None,
-    row: Annotated[list[str] | None, typer.Option(help="Ray, a strategy, a criterion or a command.")] = None,
-    time: Annotated[float, typer.Option(help="Seconds for each campaign; on Ray, three times as many.")] = 4,
+    row: Annotated[
+        list[str] | None, typer.Option(help="Ray, exact (auto without scouting), a strategy, a criterion or a command.")
+    ] = None,
+    time: Annotated[float, typer.Option(help="Seconds for a strategy; half for a criterion, and twice on Ray.")] = 6,
 ) -> None:
     names, rows = subject or list(subjects.SUBJECTS), row or ROWS
     local = partial(on_one_core, rows=[each for each in rows if each != RAY], seconds=time)
@@ -169,8 +181,9 @@ def main(
         cells = dict(zip(names, pool.map(local, names), strict=True))
     columns = defaultdict(list)
     for name in names:
-        cells[name] |= {RAY: on_ray(name, 3 * time)} if RAY in rows else {}
+        cells[name] |= {RAY: on_ray(name, 2 * time)} if RAY in rows else {}
         columns[name.removesuffix("_small").removesuffix("_large")].append(name)
+    print(f"Scouting is {'possible' if has_fast_bfloat16() else 'off'} on this CPU.\n")
     print(f"| | {' | '.join(columns)} | The command line adds |\n|" + " --- |" * (len(columns) + 2))
     for title in rows:
         texts = [" / ".join(str(cells[name].get(title, "-")) for name in group) for group in columns.values()]

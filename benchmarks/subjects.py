@@ -1,6 +1,6 @@
-"""A small and a large subject of each input kind. Neither their models nor their seeds are those of any example.
+"""A small and a large subject of each input kind. No example has these models, although most share their data.
 
-Each model trains itself briefly, once, so that it fails about as often as a real one does.
+The ResNet is pretrained. The others train themselves briefly, once, so that they fail about as often as real ones.
 """
 
 import csv

@@ -8,7 +8,7 @@ import yaml
 
 from fuzzer.errors import UserError
 
-_MOST_BYTES, _MOST_VALUES = 2**22, 200_000
+_MOST_BYTES, _MOST_VALUES = 2**20, 200_000
 _TAG = "tag:yaml.org,2002:"
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
@@ -70,6 +70,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     except yaml.reader.ReaderError as error:
         raise UserError(f"{path} is not text in UTF-8 or UTF-16 ({error.reason}). Save it as UTF-8.") from error
     except yaml.YAMLError as error:
+        if "\u00a0".encode() in data:
+            raise UserError(f"{path} has no-break spaces, as a web page does. Type plain ones:\n{error}") from error
         raise UserError(f"{path} is not valid YAML. Correct this:\n{error}") from error
     if not isinstance(settings, dict):
         raise UserError(f"{path} must hold 'key: value' lines, with at least model, kind and seeds.")

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from mutators.batch import FULL_SCALE, Batch, Items, batchable
 from mutators.image.budget import are_photos
-from mutators.mutator import Description, MutationOptions, Mutator, Part, Steerable, split_by_key
+from mutators.mutator import Description, MutationOptions, Mutator, MutatorError, Part, Steerable, split_by_key
 from mutators.noise import NoiseBank
 from mutators.recipes import Recipes, rows_where, uniform
 
 # Rounding may carry a mutant over the bound. It is then pulled in a little, and at last rounded toward its original.
 _TRIES_AT_ROUNDING = 3
 _UNBOUNDED_NOISE = 0.02
+_MOST_VALUES = 2**32
 
 
 class DenseMutator(Mutator):
@@ -28,6 +29,11 @@ class DenseMutator(Mutator):
         arrays = [np.asarray(original) for original in originals]
         self.shapes = [array.shape for array in arrays]
         self.width = max(array.size for array in arrays)
+        if len(arrays) * self.width > _MOST_VALUES:
+            raise MutatorError(
+                f"This strategy pads every seed to the largest, and that makes over {_MOST_VALUES:,} values. "
+                "Leave out the largest seeds, or use 'strategy: auto'."
+            )
         padded = np.stack([np.pad(array.reshape(-1), (0, self.width - array.size)) for array in arrays])
         self._values = torch.from_numpy(padded).to(device)
         self._sizes = torch.tensor([array.size for array in arrays], device=device)

@@ -1,5 +1,6 @@
 """Molecules: other SMILES spellings of the very same molecule."""
 
+import random
 import zlib
 from functools import lru_cache
 from typing import Any
@@ -24,7 +25,10 @@ class SmilesOptions(MutationOptions):
 
 
 class SmilesMutator(Mutator):
-    """A recipe is the number of a random spelling. RDKit is slow beside a small model, so spellings are remembered."""
+    """A recipe numbers an order of the atoms or, if it is negative, a random walk over them.
+
+    A walk is three times as quick to write, but never reorders the fragments of a salt.
+    """
 
     medium = "smiles"
     Options = SmilesOptions
@@ -39,6 +43,7 @@ class SmilesMutator(Mutator):
             bad = originals[self._molecules.index(None)]
             raise MutatorError(f"The seed {bad!r} is not a valid SMILES string. Correct it or remove it.")
         self._canonical = [Chem.MolToSmiles(molecule) for molecule in self._molecules]
+        self._signs = torch.tensor([1 if "." in text else -1 for text in self._canonical], device=device)
         self._spelling = lru_cache(_MOST_REMEMBERED)(self._spell)
 
     def _spell(self, origin: int, number: int) -> tuple[str, float]:
@@ -46,8 +51,12 @@ class SmilesMutator(Mutator):
         original, molecule = str(self.originals[origin]), self._molecules[origin]
         if number == 0 or molecule.GetNumAtoms() < 2:
             return original, 0.0
-        # RDKit's generator starts alike from seeds that are near each other.
-        spelling = Chem.MolToRandomSmilesVect(molecule, 1, 1 + zlib.crc32(b"%d" % number) // 4)[0]
+        if number > 0:
+            order = random.Random(number).sample(range(molecule.GetNumAtoms()), molecule.GetNumAtoms())
+            spelling = Chem.MolToSmiles(Chem.RenumberAtoms(molecule, order), canonical=False)
+        else:
+            # RDKit's generator starts alike from seeds that are near each other.
+            spelling = Chem.MolToRandomSmilesVect(molecule, 1, 1 + zlib.crc32(b"%d" % number) // 4)[0]
         # Now and then a reordering loses a stereocentre, and that would be another molecule.
         if not _STEREO_MARKS.isdisjoint(original):
             reread = _parse(spelling)
@@ -59,7 +68,8 @@ class SmilesMutator(Mutator):
         return list(map(self._spelling, recipes.origins.tolist(), recipes.parameters[:, 0].long().tolist()))
 
     def apply(self, recipes: Recipes, operators: Tensor, generator: torch.Generator) -> Recipes:
-        return Recipes(recipes.origins, 1.0 + integers(generator, self.options.spellings, len(recipes), 1))
+        numbers = 1.0 + integers(generator, self.options.spellings, len(recipes), 1)
+        return Recipes(recipes.origins, numbers * self._signs[recipes.origins, None])
 
     def render(self, recipes: Recipes) -> Batch:
         return Batch([spelling for spelling, _ in self._spellings(recipes)])

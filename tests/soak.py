@@ -18,18 +18,24 @@ import fuzzer
 from tests.support import assert_consistent, assert_reproducible, command, wait_for
 
 VICTIMS = {"worker": "ray::Worker", "head": "ray::Head", "raylet": "raylet", "gcs": "gcs_server"}
+# The run must survive the others.
+EXIT_STATUSES = {"driver": -9, "everything": -9, "raylet": 3, "gcs": 3}
 
 
-def _kill(driver: psutil.Process, victim: str, draw: random.Random) -> None:
-    family = driver.children(recursive=True)
-    chosen = {"driver": [driver], "everything": [driver, *family]}.get(victim)
+def _kill(driver: psutil.Process, victim: str, draw: random.Random) -> bool:
+    """Whether there was such a process."""
     with suppress(psutil.NoSuchProcess):
-        if chosen is None:
+        family = driver.children(recursive=True)
+        if victim in VICTIMS:
             named = [each for each in family if Path("".join(each.cmdline()[:1])).name.startswith(VICTIMS[victim])]
-            chosen = [draw.choice(named)]
-    for process in chosen or ():
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+            chosen = draw.sample(named, min(len(named), 1))
+        else:
+            chosen = [driver, *family * (victim == "everything")]
+        for process in chosen:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        return bool(chosen)
+    return False
 
 
 def main(config: Path, minutes: float = 30, seconds_between_kills: float = 60, seed: int = 0) -> None:
@@ -40,16 +46,16 @@ def main(config: Path, minutes: float = 30, seconds_between_kills: float = 60, s
         def start(*arguments):
             return subprocess.Popen(command(*arguments), stdout=log, stderr=log)
 
-        process, seen = start("run", config, "--out", out, "--time", f"{minutes}m"), None
+        process, seen, victim = start("run", config, "--out", out, "--time", f"{minutes}m"), None, None
         next_kill = draw.uniform(0.5, 1.5) * seconds_between_kills
         wait_for(out, lambda status: status.executions, process)
         while process.poll() != 0:
             if process.returncode is not None:
                 endings[process.returncode] += 1
                 log.seek(0)
-                assert process.returncode in (-9, 3), log.read()[-3000:]
+                assert process.returncode == EXIT_STATUSES.get(victim), log.read()[-3000:]
                 log.seek(0, 2)
-                process = start("resume", out)
+                process, victim = start("resume", out), None
             with suppress(psutil.NoSuchProcess):
                 everyone.update(psutil.Process(process.pid).children(recursive=True))
             status = fuzzer.status(out)
@@ -58,9 +64,8 @@ def main(config: Path, minutes: float = 30, seconds_between_kills: float = 60, s
             if status.seconds > next_kill and figures != seen and not status.is_spent:
                 next_kill += draw.uniform(0.5, 1.5) * seconds_between_kills
                 victim = draw.choice([*VICTIMS, "worker", "head", "driver", "everything"])
-                kills[victim] += 1
                 print(f"{status.seconds:.0f} s, {status.executions:,} executions: killing {victim}", flush=True)
-                _kill(psutil.Process(process.pid), victim, draw)
+                kills[victim] += _kill(psutil.Process(process.pid), victim, draw)
             seen = figures
             time.sleep(0.5)
         status = fuzzer.status(out)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import fuzzer
 from fuzzer.config import Config, read_config
-from fuzzer.store.campaign import read_campaign
+from fuzzer.store.campaign import Writer, read_campaign
 from fuzzer.store.database import Change, Database
 from tests.support import ROOT, assert_consistent, cli, contents
 
@@ -57,8 +57,11 @@ def test_a_truncated_store(stored, size):
     assert done.returncode == 2 and "Restore it from a copy" in done.stderr
 
 
-def test_a_copy_with_a_wrong_length_inside(stored):
+@pytest.mark.parametrize("was_written_here", [False, True])
+def test_a_copy_with_a_wrong_length_inside(stored, was_written_here):
     file = stored / "campaign/campaign.lmdb"
+    if was_written_here:
+        Writer(stored / "campaign").close()
     # A node's header is 8 bytes, and begins with its value's length.
     file.write_bytes(re.sub(rb"(?s).{4}(.{4}mstatus)", lambda node: b"\0\0\xf0\0" + node[1], file.read_bytes()))
     done = cli("status", stored / "campaign")
@@ -94,6 +97,15 @@ def test_reading_a_campaign_runs_none_of_its_code_and_writes_nowhere_else(stored
     assert precious.read_text() == "mine" and set(tmp_path.rglob("*")) - before == {tmp_path / "out.npz"}
 
 
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_writer_does_not_write_through_a_link(stored, tmp_path, link):
+    (tmp_path / "precious").write_text("mine")
+    for name in ("campaign.lmdb-lock", "writer.lock"):
+        link(tmp_path / "precious", stored / "campaign" / name)
+    Writer(stored / "campaign").close()
+    assert (tmp_path / "precious").read_text() == "mine"
+
+
 def test_a_reader_without_a_lock_notices_a_writer(stored):
     resume = f"import fuzzer; fuzzer.resume({str(stored / 'campaign')!r}, executions=1000, workers=0)"
     with pytest.raises(fuzzer.UserError, match="changed while"), read_campaign(stored / "campaign"):
@@ -106,6 +118,7 @@ def test_a_reader_without_a_lock_notices_a_writer(stored):
         ("classes: [no, yes, 007, 1:30, 2024-13-45]", "classes", ["no", "yes", "007", "1:30", "2024-13-45"]),
         ("executions: 1e6", "executions", 1_000_000),
         ("executions: 50_000", "executions", 50_000),
+        ("mutation:\n  # rotate: 5", "mutation", {}),
         ("scouting: off", "scouting", False),
         ("mutation: {radius: 1e-3}", "mutation", {"radius": 0.001}),
         ("variants: {a: &a {keep: 1}, b: {<<: *a}}", "variants", {"a": {"keep": 1}, "b": {"keep": 1}}),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rdkit import Chem
 
 from fuzzer.oracles import NumberOracle
-from mutators import Context, MutatorError
+from mutators import Context, MutatorError, Recipes
 from mutators.smiles import SmilesMutator
 from mutators.tabular import TabularMutator
 from mutators.video import VideoMutator
@@ -25,6 +25,13 @@ def test_every_spelling_is_the_same_molecule(seed):
     assert len(set(spellings)) > 10
     for origin, spelling in zip(recipes.origins, spellings, strict=True):
         assert Chem.MolToInchi(Chem.MolFromSmiles(spelling)) == Chem.MolToInchi(Chem.MolFromSmiles(MOLECULES[origin]))
+
+
+def test_a_salt_s_fragments_change_places_and_a_stored_recipe_keeps_its_meaning():
+    mutator = SmilesMutator.create(["c1ccccc1.O.Cl"])
+    assert len(set(rendered(mutator, lineage(mutator, 0, 1, count=100)))) == 6
+    stored = Recipes(torch.tensor([0]), torch.tensor([[1.0]]))
+    assert SmilesMutator.create(MOLECULES).render(stored).values == ["O=C(Oc1c(C(=O)O)cccc1)C"]
 
 
 def test_an_invalid_molecule_is_named():

@@ -1,7 +1,9 @@
 """The program's entry point."""
 
 import faulthandler
+import io
 import signal
+import sys
 from importlib import import_module
 from types import FrameType
 
@@ -19,6 +21,8 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 def main() -> None:
     faulthandler.enable()  # A model that crashes this very process still shows where.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may have letters that the terminal has not.
     signal.signal(signal.SIGTERM, _terminate)
     # A shell starts background jobs with SIGINT ignored, and then `kill -INT` would not stop a campaign.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -3,7 +3,6 @@
 import csv
 import functools
 import os
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +94,7 @@ def _write_folder(reader: Reader, tests: _Tests, folder: Path) -> None:
     names = ["label_name", "predicted_name"] if classes else []
     form = _exported_form(manifest)
     inputs = [medium.column] if medium.column else form.features
-    answers = [test.predicted for _, test in islice(reader.tests("queue"), len(manifest.seeds))]
+    answers = [test.predicted for test in reader.originals()]
     folder.mkdir()
     with (
         (folder / "index.csv").open("w", encoding="utf-8", newline="") as sheet,

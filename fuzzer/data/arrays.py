@@ -34,7 +34,7 @@ class ArraySource(Source):
                 self._open_archive(path)
             x = self._x()
             self._count = len(x)
-            limits.VALUES.require(math.prod(x.shape[1:]))
+            limits.require_array(math.prod(x.shape[1:]), config.size is not None)
         if not self._count:
             raise UserError(f"{path} holds no inputs. Give at least one.")
         for name, values in self._extras.items():

@@ -60,6 +60,6 @@ class DatasetSource(Source):
 
     def _item(self, x: Any, config: Config) -> Any:
         if isinstance(x, np.ndarray):
-            limits.VALUES.require(x.size)
+            limits.require_array(x.size, config.size is not None)
             return self.medium.from_array(x[None], self.form, config)[0]
         return self.medium.decode(x, config)

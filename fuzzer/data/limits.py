@@ -1,4 +1,4 @@
-"""How large inputs may be. Each limit is checked before the memory is taken; docs/configuration.md lists them."""
+"""How large inputs may be. docs/configuration.md lists them."""
 
 import shutil
 import tempfile
@@ -23,7 +23,8 @@ class Limit(NamedTuple):
 
 
 PIXELS = Limit(160_000_000, "pixels in a picture", "Scale it down")
-VALUES = Limit(2**26, "values in one input", "Cut it into pieces, or lower 'size', 'frames' or 'sample_rate'")
+VALUES = Limit(2**27, "values in one input", "Cut it into pieces, or lower 'size', 'frames' or 'sample_rate'")
+UNSCALED = Limit(2**29, "values in one input, before it is scaled", "Scale it down")
 SAMPLES = Limit(2**28, "samples in a file", "Cut it into clips")
 FRAMES = Limit(200_000, "frames", "Cut it into clips")
 CHARACTERS = Limit(1_000_000, "characters in one text", "Cut it into pieces")
@@ -33,6 +34,10 @@ SEED_BYTES = Limit(2**32, "bytes of inputs", "Give a sample, and all of them as 
 LABEL_BYTES = Limit(2**30, "bytes of labels or lengths", "Give one number for each input")
 EXPANSION = Limit(500, "times its own size inside", "If that is right, save it with numpy.savez, uncompressed")
 _ALWAYS_UNPACKED = 2**32
+
+
+def require_array(values: int, will_be_scaled: bool) -> None:
+    (UNSCALED if will_be_scaled else VALUES).require(values)
 
 
 def lines_of(file: TextIO) -> Iterator[str]:

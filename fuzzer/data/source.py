@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _Row = TypeVar("_Row")
 # Read between two looks at the limits.
-_FEW = 32
+_FEW = 8
 
 
 class Block(NamedTuple):

@@ -43,11 +43,11 @@ class Examiner:
 
     def judge(self, execution: Execution, recipes: Recipes) -> Verdict:
         failed, margin, outcome = self.oracle.verdict(execution.outputs, recipes.origins, list(execution.errors))
-        rows = rows_where((margin < 0) & (outcome >= 0))
+        rows = rows_where((failed | (margin < 0)) & (outcome >= 0))
         if (is_beyond := self.mutator.is_beyond_radius(recipes[rows])) is not None:
             # Out there no answer is wrong, but an exception or a NaN still is.
             excused = rows[is_beyond]
-            failed[excused], margin[excused] = False, -margin[excused]
+            failed, margin = failed.index_fill(0, excused, False), margin.index_copy(0, excused, margin[excused].abs())
         return Verdict(failed, margin, outcome)
 
     def summary(self, execution: Execution, name: str) -> Trace:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
@@ -75,7 +75,7 @@ class Head:
     def briefing(self) -> Briefing:
         count = len(self._manifest.seeds)
         with read_campaign(self._folder) as campaign:
-            outputs = [test.output for _, test in islice(campaign.tests("queue"), count)]
+            outputs = [test.output for test in campaign.originals()]
             originals = [campaign.input(number) for number in range(count)]
             return Briefing(self._manifest, campaign.profile(), originals, outputs, campaign.leads())
 

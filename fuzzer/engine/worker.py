@@ -4,6 +4,7 @@ import os
 import platform
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from fuzzer.errors import CampaignError, UserError
 from fuzzer.measures import DISTANCE_EDGES
 from fuzzer.model.calling import stacked_outputs
 from fuzzer.model.gradients import Objective
+from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution, Runner, widened
 from fuzzer.model.target import Target
 from fuzzer.oracles import Verdict
@@ -238,7 +240,8 @@ class Worker:
     def _run_exactly(
         self, recipes: Recipes, batch: Batch, objective: Objective | None = None, is_confirming: bool = False
     ) -> tuple[Execution, Verdict, Tensor]:
-        execution = self._examiner.run(batch, objective)
+        with full_precision() if is_confirming else nullcontext():
+            execution = self._examiner.run(batch, objective)
         verdict = self._examiner.judge(execution, recipes)
         return execution, verdict, self._triage.sift(recipes, batch, execution, verdict, self._result, is_confirming)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -69,7 +68,7 @@ class Suite:
 
 def setting_of(reader: Reader, manifest: Manifest, origins: set[int], root: str, form: Form) -> Setting:
     config = {key: value for key, value in manifest.config.items() if key in _KEYS}
-    answers = [test.predicted for _, test in islice(reader.tests("queue"), len(manifest.seeds))]
+    answers = [test.predicted for test in reader.originals()]
     seeds = ((origin, manifest.seeds[origin]) for origin in sorted(origins))
     originals = {seed.position: Original(seed.label, reader.input(origin), answers[origin]) for origin, seed in seeds}
     return Setting(FORMAT_VERSION, config, root, form, manifest.batching, originals)

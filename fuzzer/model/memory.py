@@ -8,5 +8,6 @@ def keep_freed_memory() -> None:
     """Stops glibc from handing every batch's memory back to the system, only to fault it in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, 2**27)
+        if not mallopt(_MMAP_THRESHOLD, 2**27):
+            mallopt(_MMAP_THRESHOLD, 2**25)  # The most that glibc took before 2.35.
         mallopt(_TRIM_THRESHOLD, 2**28)

@@ -19,7 +19,7 @@ from abstraction.tracer import Signals
 from fuzzer.errors import UserError
 from fuzzer.model.calling import Call, Outputs, read_outputs
 from fuzzer.model.memory import keep_freed_memory
-from fuzzer.model.precision import twin_for_bfloat16
+from fuzzer.model.twin import twin_for_bfloat16
 from fuzzer.model.unpacking import run_lstm, unpacking
 from fuzzer.project import Project
 from mutators import Batch

@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from fuzzer.engine.pace import power_of_two
 from mutators.recipes import rows_where
 
 # What a flag on the padding adds to the gates i, f, g and o: the cell keeps what it has, and shows none of it.
@@ -69,5 +70,5 @@ def run_lstm(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
 
 def _round_up(size: int, per_doubling: int) -> int:
     """To one of a few sizes, for each new one has its kernels compiled."""
-    unit = max((1 << size.bit_length() - 1) // per_doubling, 1)
+    unit = power_of_two(size / per_doubling)
     return -(-size // unit) * unit

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -49,7 +48,7 @@ class Digest:
         self.mutants = max(self.status.executions - reader.counters().backward, 1)
         self.classes: list[str] | None = self.manifest.config["classes"]
         self.history: list[Figures] = reader.figures_over_time()
-        self.originals = [test for _, test in islice(reader.tests("queue"), len(self.manifest.seeds))]
+        self.originals = reader.originals()
         self.covered_states: set[int] = set()
         self.hits: dict[str, Counter[int]] = defaultdict(Counter)
         """By per-step criterion, how many stored tests meet each step's condition."""

@@ -1,6 +1,5 @@
 """Loads a stored campaign's model again, and makes sure that nothing it rests on has changed."""
 
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +24,8 @@ _WAY_OUT = "Put back what the campaign started with, or start a new one with 'tr
 def reload_target(folder: Path, settings: dict[str, Any], is_driver_only: bool = False) -> Target:
     with read_campaign(folder) as campaign:
         manifest = campaign.manifest()
-        tests = list(islice(campaign.tests("queue"), min(len(manifest.seeds), _ORIGINALS_RUN_AGAIN)))
-        originals = [unpack(campaign.input(number)) for number, _ in tests]
+        tests = campaign.originals()[:_ORIGINALS_RUN_AGAIN]
+        originals = [unpack(campaign.input(number)) for number in range(len(tests))]
     project = Project.stored(manifest, project_root(manifest, folder)).changed(**settings)
     target = Target(project, choose_device(project.config.own_device(is_driver_only)))
     now = fingerprints(target, open_sources(project))
@@ -39,7 +38,7 @@ def reload_target(folder: Path, settings: dict[str, Any], is_driver_only: bool =
         raise UserError(f"Cannot resume: {' and '.join(changed)} changed since the campaign started. {_WAY_OUT}")
 
     target.place_lengths(Batch.of(originals[:1], target.device))
-    before = Execution(stacked_outputs([test.output for _, test in tests], target.device))
+    before = Execution(stacked_outputs([test.output for test in tests], target.device))
     try:
         with torch.inference_mode(), full_precision():
             again = [Execution(target.outputs(Batch.of([item], target.device))) for item in originals]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -67,6 +68,10 @@ class Reader:
         for key, data in self._snapshot.items(_SHELVES[shelf]):
             yield int.from_bytes(key, "big"), self._decode(data, Test)
 
+    def originals(self) -> list[Test]:
+        """Each one's number is its place here."""
+        return [test for _, test in islice(self.tests("queue"), self.status().seeds)]
+
     def input(self, number: int) -> Array | str:
         kind: Any = Array | str
         return self._decode(self._snapshot.get(_INPUTS, _key(number)), kind)
@@ -78,7 +83,7 @@ class Reader:
         try:
             return msgspec.msgpack.decode(data or b"", type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise _damaged(self._folder, error) from error
+            raise UserError(f"The campaign in {self._folder} is damaged ({error}). Restore it from a copy.") from error
 
 
 class Changes(list[Change]):
@@ -124,8 +129,10 @@ def present_campaign(folder: Path) -> Iterator[Reader]:
     try:
         with read_campaign(folder) as reader:
             yield reader
-    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, StopIteration, MemoryError) as error:
-        raise _damaged(folder, explain(error)) from error
+    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, StopIteration) as error:
+        raise UserError(
+            f"Cannot make sense of the campaign in {folder} ({explain(error)}). If it was copied, copy it again."
+        ) from error
 
 
 def refuse_existing(folder: Path) -> None:
@@ -159,6 +166,7 @@ class Writer:
                 refuse_existing(folder)
             self._database = stack.enter_context(_open(folder, writable=True))
             lock.vouch(held, folder / _FILE)
+            stack.callback(lock.vouch, held, folder / _FILE)
             self._resources = stack.pop_all()
 
     def commit(self, changes: Changes) -> None:
@@ -175,10 +183,6 @@ def _open(folder: Path, writable: bool) -> "closing[Database]":
 
 def has_store(folder: Path) -> bool:
     return (folder / _FILE).is_file() and (folder / _FILE).stat().st_size > 0
-
-
-def _damaged(folder: Path, cause: object) -> UserError:
-    return UserError(f"The campaign in {folder} is damaged ({cause}). Restore it from a copy.")
 
 
 def _no_campaign(folder: Path) -> UserError:

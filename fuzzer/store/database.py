@@ -1,6 +1,7 @@
 """Tables of bytes in one LMDB file."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -13,8 +14,10 @@ from weakref import WeakValueDictionary
 import lmdb
 
 from fuzzer.errors import StoreError, UserError
+from fuzzer.store.lock import is_linked, remove_if_linked
 
 _FIRST_MAP_SIZE = 2**26
+_CRASHES = (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)
 _READ_ALL = """
 import lmdb, sys
 with lmdb.open(sys.argv[1], subdir=False, readonly=True, lock=sys.argv[2] == "True").begin() as all:
@@ -67,6 +70,8 @@ class _Environment:
                 self._close()
                 if is_foreign and not _can_be_read(path):
                     raise lmdb.InvalidError("not all of it can be read")
+                if writable:
+                    remove_if_linked(Path(f"{path}-lock"))
                 self.is_locked = writable or _may_lock(path)
                 self.lmdb = lmdb.open(
                     str(path.resolve()),
@@ -99,8 +104,7 @@ class _Environment:
 def _may_lock(path: Path) -> bool:
     """Even a reader writes to the lock file. In someone else's campaign that may be forbidden, or lead elsewhere."""
     lock = Path(f"{path}-lock")
-    is_plain = lock.is_file() and not lock.is_symlink() and lock.stat().st_nlink == 1
-    return is_plain and not path.is_symlink() and os.access(lock, os.W_OK)
+    return lock.is_file() and not is_linked(lock) and not path.is_symlink() and os.access(lock, os.W_OK)
 
 
 def _is_short(environment: lmdb.Environment, path: Path) -> bool:
@@ -111,7 +115,8 @@ def _is_short(environment: lmdb.Environment, path: Path) -> bool:
 def _can_be_read(path: Path) -> bool:
     """LMDB trusts its file, and a wrong length or page number in it kills the process. So another one tries first."""
     command = [sys.executable, "-P", "-c", _READ_ALL, str(path.resolve()), str(_may_lock(path))]
-    return subprocess.run(command, capture_output=True).returncode == 0
+    done = subprocess.run(command, capture_output=True)
+    return -done.returncode not in _CRASHES and b"\nlmdb." not in done.stderr
 
 
 class Database:

@@ -16,8 +16,8 @@ _PATIENCE_SECONDS = 8.0
 
 def acquire(folder: Path) -> BinaryIO:
     """Waits a little for a dying writer. Closing the returned file releases the lock."""
-    if (folder / _FILE).is_symlink():
-        (folder / _FILE).unlink()  # It is written to, and a copied campaign's might lead anywhere.
+    if not is_held(folder):
+        remove_if_linked(folder / _FILE)
     file = (folder / _FILE).open("ab")
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while not _try_lock(file, fcntl.LOCK_EX):
@@ -38,22 +38,34 @@ def is_held(folder: Path) -> bool:
         return not _try_lock(file, fcntl.LOCK_SH)
 
 
+def is_linked(file: Path) -> bool:
+    """Writing to it would change another file too, and in a copied campaign that might be any."""
+    return file.is_symlink() or (file.exists() and file.stat().st_nlink > 1)
+
+
+def remove_if_linked(file: Path) -> None:
+    if is_linked(file):
+        file.unlink()
+
+
 def vouch(held: BinaryIO, store: Path) -> None:
-    """Notes which file the lock's holder writes to. A copy of the campaign is another file."""
+    """Notes which file the lock's holder writes to, and how it is now. A copy, or an edit, will not match."""
     with suppress(OSError):  # It only saves time, and the disk may be full.
         os.ftruncate(held.fileno(), 0)
-        os.write(held.fileno(), _identity(store))
+        os.write(held.fileno(), b" ".join(_marks(store)))
 
 
 def is_vouched_for(store: Path) -> bool:
     note = store.with_name(_FILE)
     with suppress(OSError):
-        return note.is_file() and note.stat().st_size < 100 and note.read_bytes() == _identity(store)
+        noted, now = note.read_bytes().split() if note.is_file() and note.stat().st_size < 99 else [], _marks(store)
+        return noted == now or (noted[:2] == now[:2] and is_held(store.parent))
     return False
 
 
-def _identity(file: Path) -> bytes:
-    return b"%d %d" % (file.stat().st_dev, file.stat().st_ino)
+def _marks(file: Path) -> list[bytes]:
+    stat = file.stat()
+    return [b"%d" % mark for mark in (stat.st_dev, stat.st_ino, stat.st_size, stat.st_ctime_ns)]
 
 
 def _try_lock(file: BinaryIO, mode: int) -> bool:
