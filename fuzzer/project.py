@@ -67,6 +67,11 @@ class Project:
                 yield
         except UserError:
             raise
+        except FileNotFoundError as error:
+            raise UserError(
+                f"Cannot load {what}: {explain(error)}. Its own relative paths start from {self.workdir}: run from "
+                "the right folder, or have it use Path(__file__).parent."
+            ) from error
         except (Exception, SystemExit) as error:
             raise UserError(f"Cannot load {what}: {explain(error)}. Correct it so that it runs by itself.") from error
 

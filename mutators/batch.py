@@ -49,6 +49,10 @@ class Batch:
             return Batch(values[rows], lengths)
         return Batch(values.index_select(0, torch.tensor(rows, device=values.device)), lengths)
 
+    @property
+    def has_one_shape(self) -> bool:
+        return isinstance(self.values, Tensor) and self.lengths is None
+
     def to(self, device: torch.device | str) -> "Batch":
         return self if isinstance(self.values, list) else Batch(self.values.to(device), self.lengths)
 

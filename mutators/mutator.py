@@ -35,6 +35,8 @@ class Context:
     """Reads further inputs of the same kind from where an option says."""
     sample: Callable[[], Items] | None = None
     """Some training inputs."""
+    outputs: Callable[[Items], Any] | None = None
+    """What the model gives for some inputs."""
 
 
 class Part(NamedTuple):
@@ -136,6 +138,10 @@ class Mutator(ABC):
 
     def operators_in_use(self) -> list[str]:
         return [name for name, weight in zip(self.operators, self.operator_weights(), strict=True) if weight]
+
+    def remarks(self) -> list[str]:
+        """What `check` should say of the budget, beyond its options."""
+        return []
 
     def _operator_at(self, quantiles: Tensor) -> Tensor:
         if not hasattr(self, "_cumulative"):

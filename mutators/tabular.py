@@ -1,5 +1,6 @@
 """Tables: small shifts of each feature, within that feature's rules."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from torch import Tensor
 from mutators.batch import Batch, Items
 from mutators.mutator import Context, Description, MutationOptions, MutatorError, Part, Steerable
 from mutators.recipes import Recipes, integers, uniform
+
+_ROWS_TRIED = 16
 
 
 class Rule(BaseModel):
@@ -43,7 +46,7 @@ class TabularOptions(MutationOptions):
 
 
 class TabularMutator(Steerable):
-    """For float32 originals `[F]`. A recipe holds each feature's shift, as a share of its largest."""
+    """For float32 originals `[F]`, or series `[T, F]`. A recipe holds each value's shift, as a share of its largest."""
 
     medium = "tabular"
     Options = TabularOptions
@@ -56,25 +59,35 @@ class TabularMutator(Steerable):
 
     @classmethod
     def gather(cls, originals: Items, options: TabularOptions, context: Context) -> list[dict[str, Any]]:
-        """Each feature's name and limits."""
-        sample = np.array(originals, np.float64)
+        """Each value's name and limits. In a series, every step has its feature's."""
+        seeds = sample = np.array(originals, np.float64)
         if context.sample is not None:
-            more = np.array(context.sample(), np.float64)
-            if more.shape[1:] != sample.shape[1:]:
-                raise MutatorError(f"The seeds have {sample.shape[1]} features and 'train' has {more.shape[1]}.")
-            sample = more
-        names = context.features or tuple(map(str, range(sample.shape[1])))
-        places = {str(place): place for place in range(len(names))}
-        places |= {name.casefold(): place for place, name in enumerate(names)}
+            sample = np.array(context.sample(), np.float64)
+            if sample.shape[1:] != seeds.shape[1:]:
+                sizes = [" x ".join(map(str, rows.shape[1:])) for rows in (seeds, sample)]
+                raise MutatorError(f"The seeds have {sizes[0]} features and 'train' has {sizes[1]}.")
+        count = seeds.shape[-1]
+        names = context.features or tuple(map(str, range(seeds[0].size)))
+        places = {str(place): place for place in range(count)}
+        places |= {
+            name.casefold().partition("@")[0] if seeds.ndim > 2 else name.casefold(): place
+            for place, name in enumerate(names[:count])
+        }
         if unknown := [key for key in options.rules if key.casefold() not in places]:
-            raise MutatorError(f"'rules' names {unknown[0]!r}, which is not a feature. They are: {', '.join(names)}.")
+            known = ", ".join(names[:count]) if seeds.ndim == 2 else f"0 to {count - 1}"
+            raise MutatorError(f"'rules' names {unknown[0]!r}, which is not a feature. They are: {known}.")
         rules = {places[key.casefold()]: rule for key, rule in options.rules.items()}
-        return [_limits(name, sample[:, at], rules.get(at), options.radius) for at, name in enumerate(names)]
+        features = [_limits(names[at], sample[..., at].ravel(), rules.get(at), options.radius) for at in range(count)]
+        for at, feature in enumerate(features):
+            may_be_code = feature["integer"] and feature["up"] and at not in rules
+            if may_be_code and context.outputs and _is_looked_up(at, seeds[:_ROWS_TRIED], context.outputs):
+                feature |= {"down": 0.0, "up": 0.0, "category": True}
+        return [features[at % count] | {"name": name} for at, name in enumerate(names)]
 
     def __init__(self, originals: Items, options: TabularOptions, device: torch.device, material: Any) -> None:
         super().__init__(originals, options, device, material)
         self.operators, self.width = {"shift": 1.0}, len(material)
-        self._rows = torch.from_numpy(np.array(originals, np.float32)).to(device)
+        self._rows = torch.from_numpy(np.array(originals, np.float32)).flatten(1).to(device)
         self._down, self._up, self._low, self._high, self._is_integer = (
             torch.tensor([feature[key] for feature in material], device=device)
             for key in ("down", "up", "low", "high", "integer")
@@ -84,6 +97,15 @@ class TabularMutator(Steerable):
             raise MutatorError("No feature can change. Give more seeds or 'train', or a 'step' in some feature's rule.")
         # Standard deviations, unless a rule gives the step.
         self.units = torch.maximum(self._down, self._up) / options.radius
+
+    def remarks(self) -> list[str]:
+        def remark(feature: dict[str, Any]) -> str:
+            step = max(feature["down"], feature["up"])
+            reason = " (the model takes it as a category)" * feature.get("category", False)
+            moves = f"by up to {step:.3g}" + " in whole numbers; if it is a code, make it fixed" * feature["integer"]
+            return f"{feature['name']} moves {moves}" if step else f"{feature['name']} stays{reason}"
+
+        return [remark(feature) for feature in self.material[: np.shape(self.originals[0])[-1]]]
 
     @property
     def reach(self) -> float:
@@ -130,7 +152,7 @@ class TabularMutator(Steerable):
         return [Part([feature], is_continuous=True) for feature in range(self.width)]
 
     def render(self, recipes: Recipes) -> Batch:
-        return Batch(self._shifted(recipes)[1])
+        return Batch(self._shifted(recipes)[1].unflatten(1, np.shape(self.originals[0])))
 
     def distance(self, recipes: Recipes) -> Tensor:
         rows, mutants = self._shifted(recipes)
@@ -143,6 +165,15 @@ class TabularMutator(Steerable):
             for row in (mutants - rows).nan_to_num_(0).tolist()
         )
         return [{"shift": shift} if shift else {} for shift in shifts]
+
+
+def _is_looked_up(feature: int, rows: Any, outputs: Callable[[Items], Any]) -> bool:
+    """A model that takes a whole number as a category, as an embedding does, minds which it is but no fraction."""
+    nudged, swapped = rows.copy(), rows.copy()
+    nudged[..., feature] += 0.25
+    swapped[..., feature] = np.roll(rows[..., feature], 1, 0)
+    usual, *others = (outputs(each.astype(np.float32)) for each in (rows, nudged, swapped))
+    return [np.array_equal(usual, other) for other in others] == [True, False]
 
 
 def _limits(name: str, values: Any, given: Rule | None, radius: float) -> dict[str, Any]:

@@ -276,7 +276,11 @@ def _show_status(console: Console, status: Status, folder: Path, address: str | 
     else:
         console.print(
             _ENDINGS.get(status.limit_reached or "", "Finished.")
-            + (f" To see the failures: tracefuzz report {name}{there}" if status.stored else "")
+            + (
+                f" To see the failures: tracefuzz report {name}{there}"
+                if status.stored
+                else " Nothing failed. Resume it for longer, or start another with wider ranges under 'mutation'."
+            )
         )
 
 

@@ -116,6 +116,7 @@ def repair(
             "Stored failures that fail": "{0.stored_failing:,} of {0.stored_tested:,}",
             f"Accuracy on {result.accuracy_on}": "{0.accuracy:.2%}",
         }
+        rows |= {} if result.before.error is None else {"Mean absolute error on those": "{0.error:,.5g}"}
         for title, cell in rows.items():
             table.add_row(title, *map(cell.format, proofs.values()))
         console.print(table, soft_wrap=False)

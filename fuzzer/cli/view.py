@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fuzzer.commands.compare import Comparison
 
 _MOST_LAYERS_LISTED, _MOST_WORKERS_LISTED = 14, 16
+_MOST_REMARKS = 40
 _SECONDS_BETWEEN_LINES = 5.0
 _RATE_WINDOW_SECONDS = 3.0
 
@@ -80,11 +81,14 @@ def checked(check: "Check") -> Table:
     ]
     if len(listed) < len(check.layers):
         layers.append(f"  and {len(check.layers) - len(listed)} more, which --json lists")
+    remarks = check.remarks[:_MOST_REMARKS]
+    if len(remarks) < len(check.remarks):
+        remarks.append(f"and {len(check.remarks) - len(remarks)} more, which --json lists")
     return _table(
         {
             "Seeds": f"{check.seeds:,} {'labelled' if check.labelled else 'unlabelled'}{left_out}",
             "Kind": f"{check.kind}{reading}",
-            "Operators": ", ".join(check.operators),
+            "Operators": "\n".join([", ".join(check.operators), *remarks]),
             "Fails when": failures.get(check.oracle, f"{check.oracle} says so"),
             "Runs": f"on {check.device}; {batching[check.batching]}",
             "Traces": f"{check.layer}; 'layer' can name another of these (steps x width):\n" + "\n".join(layers),

@@ -45,6 +45,8 @@ class Check(Struct, kw_only=True):
     layers: list[TraceableLayer]
     batching: Batching
     operators: list[str]
+    remarks: list[str]
+    """On the budget; for a table, how far each feature moves."""
     mutation: dict[str, Any]
     search: dict[str, Any]
 
@@ -72,6 +74,7 @@ def check(config: str | Path | Mapping[str, Any], *, set: Mapping[str, Any] | No
         layers=[TraceableLayer(layer.name, layer.type_name, layer.steps, layer.width) for layer in subject.layers],
         batching=subject.runner.batching,
         operators=mutator.operators_in_use(),
+        remarks=mutator.remarks(),
         mutation=resolved.mutation,
         search=resolved.search,
     )

@@ -117,7 +117,7 @@ def repair(
             target = Target(subject.project, subject.target.device, [copy.deepcopy(subject.target.model)])
             target.place_lengths(subject.runner.example)
             runner = Runner(target, subject.runner.example, subject.runner.batching, subject.runner.chunk)
-            context = mutation_context(subject.project, subject.sources)
+            context = mutation_context(subject.target, subject.sources)
             build = partial(parts.build_mutator, subject.project, device=target.device, material=context)
             hunter = Hunter(runner, build, torch.Generator(target.device).manual_seed(options.seed))
             trainer = Trainer(runner, options.rate or usual_rate(target.weights_per_step), *hooks)
@@ -135,7 +135,9 @@ def repair(
             other, runner = pupil()
             other.follow_at_random(course.rounds, once)
             baseline = prover.prove(runner)
-    if after.accuracy < before.accuracy:
+    if after.error is not None and before.error is not None and after.error > before.error:
+        _log.warning("The error on clean data grew. Check that the mutants deserve their labels, or lower --rate.")
+    elif after.accuracy < before.accuracy:
         _log.warning("Clean accuracy fell. If that matters, try a lower --rate, or give more training data.")
     return Repair(
         str(path),

@@ -39,7 +39,10 @@ class Sheet:
                 self.header, self._skipped = splits[self.delimiter], skipped + 1
                 return
         start = next((line.strip()[:80] for line in lines if line.strip()), "")
-        raise UserError(f"{path} has no header row with {wanted}; it starts with {start!r}. Add one, or set 'columns'.")
+        raise UserError(
+            f"{path} has no header row with {wanted}; it starts with {start!r}. "
+            "Add one, or name that column as 'columns.input'."
+        )
 
     def column(self, name: str) -> int | None:
         places = [place for place, cell in enumerate(self.header) if cell.casefold() == name.strip().casefold()]

@@ -92,7 +92,8 @@ class _Texts(_Rows):
     def _items(self, rows: list[Row]) -> list[str]:
         if blank := next((row for row in rows if not row.cells[self._column].strip()), None):
             raise UserError(f"Line {blank.line} of {self.name} has no {self.medium.column}. Fill it in, or remove it.")
-        with reading(self.name):
+        longest = max(rows, key=lambda row: len(row.cells[self._column]))
+        with reading(f"line {longest.line} of {self.name}"):
             return [self._from_cell(row.cells[self._column]) for row in rows]
 
 
@@ -114,7 +115,8 @@ class _Features(_Rows):
                 raise UserError(
                     f"Line {row.line} of {self.name} has {row.cells[place]!r} in the column "
                     f"{self._sheet.header[place]!r}, and features must be numbers, all written alike. Correct it, "
-                    "or name the column under 'columns.label' or 'columns.ignore'."
+                    "or name the column under 'columns.label' or 'columns.ignore'. Give a category as its number. "
+                    "For text, use 'kind: text' and name its column as 'columns.input'."
                 )
             columns.append(values)
         return np.ascontiguousarray(np.array(columns, np.float32).T)

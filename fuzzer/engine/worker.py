@@ -84,7 +84,7 @@ class Worker:
         self._is_scouting, self._must_repeat = project.config.scouting, must_repeat
         self._seed = project.config.seed
         self._generator = torch.Generator(device)
-        litter = _LITTER if manifest.batching == "equal" else self._mutator.litter
+        litter = _LITTER if manifest.batching == "equal" and not example.has_one_shape else self._mutator.litter
         self._mutator.litter = min(litter, self._pace.chunk)
         self._arena = Arena(
             self._mutator,

@@ -156,7 +156,7 @@ class Runner:
                     yield dict(zip(wanted, part.summaries, strict=True))
 
     def chunks(self, batch: Batch) -> Iterator[slice | list[int]]:
-        if self.chunk == 1 or (isinstance(batch.values, Tensor) and batch.lengths is None):
+        if self.chunk == 1 or batch.has_one_shape:
             yield from self._slices(len(batch))
             return
         if isinstance(batch.values, list):

@@ -52,13 +52,15 @@ def digest(item: Item) -> bytes:
 
 
 @torch.inference_mode()
-def accuracy(runner: Runner, examples: Sequence[Example]) -> float:
-    """The share that the oracle passes. A number passes if it is within the tolerance of its label."""
+def accuracy(runner: Runner, examples: Sequence[Example]) -> tuple[float, float | None]:
+    """The share that the oracle passes; and for numbers, which pass within the tolerance, the mean absolute error."""
     target, labels = runner.target, [example.label for example in examples]
     execution = runner.run_items([example.input for example in examples])
-    reference = execution.outputs
+    reference, error = execution.outputs, None
     if target.project.config.oracle == "numbers":
         reference = torch.tensor(labels, device=target.device).view(len(labels), -1)
+        error = float((torch.as_tensor(execution.outputs) - reference).abs().nanmean())
     oracle = parts.build_oracle(target.project, labels, reference, target.device)
     everyone = torch.arange(len(labels), device=target.device)
-    return 1 - float(oracle.verdict(execution.outputs, everyone, list(execution.errors)).failed.double().mean())
+    failed = oracle.verdict(execution.outputs, everyone, list(execution.errors)).failed
+    return 1 - float(failed.double().mean()), error

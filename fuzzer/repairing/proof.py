@@ -28,6 +28,8 @@ class Proof(Struct):
     """Those that the model gets right, and so could be fuzzed."""
     seeds_broken: int
     accuracy: float
+    error: float | None
+    """For numbers, the mean absolute error."""
     stored_tested: int
     """The first campaign's stored failures of held-out seeds."""
     stored_failing: int
@@ -57,4 +59,4 @@ class Prover:
             cases = [case for case in suite.cases if case.seed in wanted and not case.is_deadly]
             failing = sum(outcome.fails for outcome in rerun(fresh.target, suite.setting, cases)) if cases else 0
         counts = (found.faults, found.natural_faults, found.seeds, found.seeds_broken)
-        return Proof(*counts, accuracy(runner, self.checked), len(cases), failing)
+        return Proof(*counts, *accuracy(runner, self.checked), len(cases), failing)

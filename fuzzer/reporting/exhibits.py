@@ -38,6 +38,7 @@ def exhibit(original: Any, mutant: Any, form: Form) -> Exhibit:
     if form.medium == "smiles":
         return Exhibit(_molecules(original, mutant), rows=[("SMILES", original, mutant)])
     if form.medium == "tabular":
+        original, mutant = original.ravel(), mutant.ravel()
         changed = np.flatnonzero(np.nan_to_num(original) != np.nan_to_num(mutant))[:_MOST_ROWS]
         return Exhibit(rows=[(form.features[at], f"{original[at]:.6g}", f"{mutant[at]:.6g}") for at in changed])
     if form.medium == "audio":

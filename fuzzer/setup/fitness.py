@@ -1,14 +1,18 @@
-"""Refuses a strategy or a criterion that cannot work on this model or these inputs."""
+"""Refuses a strategy, a criterion or an input kind that cannot work on this model or these inputs."""
 
 from collections.abc import Collection
+from typing import Any
 
+import numpy as np
+import torch
+from msgspec import MsgspecError, msgpack
 from torch import Tensor
 
 from fuzzer import parts
 from fuzzer.errors import UserError, explain
 from fuzzer.model.target import Target
 from fuzzer.project import Project
-from mutators import Batch, Steerable
+from mutators import Batch, Mutator, Recipes, Steerable
 
 _WAY_OUT = "Use 'strategy: auto', which needs none."
 
@@ -24,6 +28,31 @@ def require_fit_inputs(project: Project) -> None:
         )
     if search.needs_gradient and config.peers and not search.needs_peers:
         raise UserError(f"{config.strategy} works on one model. Remove 'peers', or use 'strategy: deepxplore'.")
+
+
+def require_fit_mutator(mutator: Mutator) -> None:
+    """A user's own may break the protocol in ways that would otherwise show only in the store."""
+
+    def require(is_right: bool, what: str) -> None:
+        if not is_right:
+            raise UserError(f"In {type(mutator).__name__}, {what}. See docs/architecture.md.")
+
+    require(hasattr(mutator, "width"), "'width' must be the number of parameters in a recipe")
+    recipes = mutator.unchanged(torch.zeros(2, dtype=torch.int64, device=mutator.device))
+    recipes = mutator.mutate(recipes, torch.Generator(mutator.device).manual_seed(0))
+    is_whole = isinstance(recipes, Recipes) and recipes.parameters.shape == (2, mutator.width)
+    require(is_whole and recipes.parameters.dtype == torch.float32, "'apply' must give Recipes of float32 [B, width]")
+    batch, original = mutator.render(recipes), mutator.originals[0]
+    require(isinstance(batch, Batch) and len(batch) == 2, "'render' must give a Batch with one input for each recipe")
+    if getattr(mutator, "medium", None) == "tabular":
+        shape = np.shape(original)
+        require(np.shape(batch.items()[0]) == shape, f"'render' must give float32 {list(shape)}, as the seeds are")
+    distances, descriptions = mutator.distance(recipes), mutator.describe(recipes)
+    require(isinstance(distances, Tensor) and distances.shape == (2,), "'distance' must give a tensor [B]")
+    try:
+        msgpack.decode(msgpack.encode(descriptions), type=tuple[dict[str, Any], dict[str, Any]])
+    except (TypeError, ValueError, MsgspecError):
+        require(False, "'describe' must give a dict of plain Python values for each recipe")
 
 
 def require_fit_model(target: Target, example: Batch, signals: Collection[str]) -> None:

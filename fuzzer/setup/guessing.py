@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,9 @@ _KIND_OF_SUFFIX = {suffix: medium.name for medium in reversed(MEDIA.values()) fo
 _FILES_LOOKED_AT = 2000
 # Longer rows of numbers are taken for waveforms.
 _MOST_FEATURES = 2000
+# Tall, narrow arrays of floats are taken for series.
+_MOST_CHANNELS = 24
+_FEWEST_WORDS = 3
 
 
 def index_of(folder: Path) -> Path:
@@ -72,12 +76,23 @@ def _sheet(path: Path) -> sheet.Sheet:
     try:
         return sheet.Sheet(path, lambda cells, _: bool(usual & set(cells)), "an input column")
     except UserError:
-        return sheet.Sheet(path, is_feature_header, "a column 'path', 'text' or 'smiles', or features' names")
+        return sheet.Sheet(
+            path,
+            lambda cells, below: is_feature_header(cells, below) or bool(set(cells) & set(_USUAL_LABELS)),
+            "a column 'path', 'text' or 'smiles', or features' names",
+        )
 
 
 def _input_column(table: sheet.Sheet) -> tuple[str | None, str]:
     found = ((role, name) for role, names in _USUAL_INPUTS.items() for name in names if table.column(name) is not None)
-    return next(found, (None, ""))
+    return next(found, None) or _wordiest_column(table)
+
+
+def _wordiest_column(table: sheet.Sheet) -> tuple[str | None, str]:
+    columns = zip(*(row.cells for row in islice(table.rows(), 100)), strict=False)
+    words = (fmean(sum(map(str.isalpha, cell.split())) for cell in cells) for cells in columns)
+    most, name = max(zip(words, table.header, strict=False), default=(0, ""))
+    return ("text", name) if most >= _FEWEST_WORDS else (None, "")
 
 
 def _kind_of_files(paths: list[Path]) -> str | None:
@@ -95,4 +110,6 @@ def _kind_of_array(path: Path) -> str | None:
         return "text"
     if len(shape) == 2:
         return "audio" if dtype == np.int16 or shape[1] > _MOST_FEATURES else "tabular"
+    if len(shape) == 3 and dtype.kind == "f" and shape[2] <= min(_MOST_CHANNELS, shape[1] / 2):
+        return "tabular"
     return {3: "image", 4: "image", 5: "video"}.get(len(shape))

@@ -52,20 +52,21 @@ def _try_shapes(target: Target, items: Items) -> None:
 
 
 def _refusal(target: Target, batch: Batch) -> UserError | None:
+    kind = target.project.config.kind
     try:
         target.outputs(batch)
     except UserError as error:
-        return error
+        is_scalable = kind in ("image", "video")
+        return UserError(f"{error} Or the model wants another 'size'.") if is_scalable else error
     except Exception as error:
         given = batch.for_model()
         shape = (
             f"float32 {['B', *given.shape[1:]]}".replace("'", "") if isinstance(given, Tensor) else "a list of strings"
         )
-        kind = target.project.config.kind
         if target.has_preprocess:
             return UserError(
                 f"The model, or its pre- or postprocessing, fails on the seeds: {explain(error)}. "
-                f"'preprocess' is called with {shape}, and must return the model's arguments."
+                f"'preprocess' is called with {shape}, and must return the model's arguments{_HINTS.get(kind, '')}."
             )
         return UserError(
             f"The model does not take the seeds, which it is given as {shape}: {explain(error)}. "

@@ -16,7 +16,7 @@ from abstraction import Abstraction, Calibrated, Trace, measure_ranges
 from abstraction.ranges import Ranges
 from abstraction.tracer import Signals
 from fuzzer.engine.pace import Pace
-from fuzzer.errors import ONCE, CampaignError, UserError
+from fuzzer.errors import ONCE, CampaignError, UserError, blaming_own_parts
 from fuzzer.model.precision import full_precision
 from fuzzer.parts import build_criteria, uncalibrated_criteria
 from fuzzer.search.random import random_mutants
@@ -67,6 +67,7 @@ def fit(subject: Subject) -> Abstraction:
     return Abstraction.fit(lambda: _batches(subject), grid.components, grid.partitions, partial(_traces, subject))
 
 
+@blaming_own_parts()
 def try_profiling(subject: Subject) -> None:
     """Raises what profiling and building the criteria would, from a few inputs only."""
     grid = subject.project.config.grid

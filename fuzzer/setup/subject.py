@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,7 @@ from fuzzer.data.media import MEDIA
 from fuzzer.data.opening import open_source
 from fuzzer.data.source import Block, Source
 from fuzzer.engine.pace import Pace
-from fuzzer.errors import ONCE, UserError
+from fuzzer.errors import ONCE, UserError, blaming_own_parts
 from fuzzer.model.calling import Outputs
 from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution, Runner
@@ -26,7 +27,7 @@ from fuzzer.oracles import ClassOracle, Oracle
 from fuzzer.project import Project
 from fuzzer.search import Arena
 from fuzzer.setup import probe
-from fuzzer.setup.fitness import require_fit_inputs, require_fit_model
+from fuzzer.setup.fitness import require_fit_inputs, require_fit_model, require_fit_mutator
 from fuzzer.setup.labels import resolve_labels
 from fuzzer.store.records import Form, Seed, Sizes
 from mutators import Batch, Context, Items, Mutator
@@ -74,7 +75,10 @@ class Subject:
         options = self.given_mutation if type(self.mutator) is kind else {}
 
         def build(options: dict[str, Any]) -> Mutator:
-            plain, context = project.changed(strategy="auto", mutation=options), mutation_context(project, self.sources)
+            plain, context = (
+                project.changed(strategy="auto", mutation=options),
+                mutation_context(self.target, self.sources),
+            )
             return parts.build_mutator(plain, self.mutator.originals, self.target.device, context)
 
         mutator = build(options)
@@ -100,6 +104,7 @@ def fingerprints(target: Target, sources: dict[str, Source]) -> dict[str, str]:
     return {"weights": target.fingerprint(), **data}
 
 
+@blaming_own_parts()
 def load_subject(
     project: Project,
     most_work: float = math.inf,
@@ -123,8 +128,9 @@ def load_subject(
         example = Batch.of(typical, target.device)
         layers = probe.attach_tracer(target, example)
         sizes = probe.measure(target, given.items, typical[0])
-        context = mutation_context(target.project, sources)
+        context = mutation_context(target, sources)
         mutator = parts.build_mutator(target.project, given.items, target.device, context)
+        require_fit_mutator(mutator)
         if probe.takes_one_size_only(target, mutator):
             _log.warning("The model takes inputs of one length only, so mutants keep their original's.", extra=ONCE)
             target.project = target.project.changed(mutation=mutator.for_fixed_size() | project.config.mutation)
@@ -188,8 +194,17 @@ def require_fit_search(subject: Subject, criteria: dict[str, Criterion]) -> None
     parts.strategy(project).search(arena)
 
 
-def mutation_context(project: Project, sources: dict[str, Source]) -> Context:
-    config, seeds = project.config, sources["seeds"]
+def mutation_context(target: Target, sources: dict[str, Source]) -> Context:
+    project, config, seeds = target.project, target.project.config, sources["seeds"]
+
+    def outputs(items: Items) -> Any:
+        """One at a time, so that they depend on nothing else. None where the model raises."""
+        answers: list[Any] = [None] * len(items)
+        for row, item in enumerate(items):
+            with suppress(Exception):
+                answer = target.outputs(Batch.of([item], target.device))
+                answers[row] = repr(answer if isinstance(answer, list) else answer.tolist())
+        return answers
 
     def read(name: str) -> Items:
         return open_source(project, "mutation", name, seeds.medium).read_all(config).items
@@ -197,7 +212,7 @@ def mutation_context(project: Project, sources: dict[str, Source]) -> Context:
     def sample() -> Items:
         return next(sources.get("train", seeds).blocks(_SAMPLE, config)).items
 
-    return Context(config.sample_rate, seeds.form.features, project.path, read, sample)
+    return Context(config.sample_rate, seeds.form.features, project.path, read, sample, outputs)
 
 
 def _usable_seeds(
@@ -228,6 +243,8 @@ def _usable_seeds(
         )
     if len(usable) < len(labels):
         detail = f" On {broken} of them it raises, or its output is not finite." if broken else ""
+        if 2 * len(usable) < len(labels) and not broken:
+            detail = " If it should do better, check 'preprocess', and the order of the labels or of 'classes'."
         _log.warning(
             f"The model gets {len(labels) - len(usable)} of the {len(labels)} seeds wrong; they are left out.{detail}",
             extra=ONCE,

@@ -186,4 +186,8 @@ def has_store(folder: Path) -> bool:
 
 
 def _no_campaign(folder: Path) -> UserError:
+    if folder.is_file():
+        return UserError(f"{folder} is a file. Name the campaign's folder.")
+    if (folder / _FILE).is_file():
+        return UserError(f"There is no campaign in {folder}: its store is empty. Restore it from a copy, or run anew.")
     return UserError(f"There is no campaign in {folder}. Start one with 'tracefuzz run CONFIG --out {folder}'.")

@@ -130,7 +130,7 @@ class ImageMedium(Medium):
 def _out_of_range(values: NDArray[Any]) -> str:
     return (
         f"its values run from {values.min():g} to {values.max():g}. Give pixels in 0..255 or 0..1, "
-        "and normalise them in a 'preprocess' function"
+        "and normalise them in a 'preprocess' function. If these are time series, use 'kind: tabular'"
     )
 
 
