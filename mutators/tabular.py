@@ -103,7 +103,8 @@ class TabularMutator(Steerable):
             step = max(feature["down"], feature["up"])
             reason = " (the model takes it as a category)" * feature.get("category", False)
             moves = f"by up to {step:.3g}" + " in whole numbers; if it is a code, make it fixed" * feature["integer"]
-            return f"{feature['name']} moves {moves}" if step else f"{feature['name']} stays{reason}"
+            name = feature["name"].removesuffix("@0")
+            return f"{name} moves {moves}" if step else f"{name} stays{reason}"
 
         return [remark(feature) for feature in self.material[: np.shape(self.originals[0])[-1]]]
 

@@ -95,7 +95,7 @@ def test_shrinking_adds_no_fault_and_no_execution_and_repeats(toy, tmp_path, str
     assert contents(tmp_path / "b") == contents(tmp_path / "c")
     assert (shrunk.faults, shrunk.executions, shrunk.coverage) == (plain.faults, 3000, plain.coverage)
     before, after = ([test.distance for test in smallest(tmp_path / name)] for name in "ab")
-    assert np.median(after) < 0.95 * np.median(before) and shrunk.shrunk > shrunk.faults / 3
+    assert np.mean(after) < 0.95 * np.mean(before) and shrunk.shrunk > shrunk.faults / 3
     assert fuzzer.replay(tmp_path / "b").failing == shrunk.stored
     assert_consistent(tmp_path / "b")
 

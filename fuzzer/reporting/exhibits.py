@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 from matplotlib import colormaps
 from numpy.lib.stride_tricks import sliding_window_view
-from PIL import Image
+from PIL import Image, ImageDraw
 from rapidfuzz.distance import Levenshtein
 
 from fuzzer.data.media.image import to_picture
@@ -19,6 +19,7 @@ from fuzzer.store.records import Form
 
 _LARGEST_SIDE, _FRAMES, _MOST_ROWS = 224, 4, 12
 _FAINTEST_SCALE = 24
+_LANE, _MOST_LANES = (500, 70), 4
 _CONTEXT, _SPECTROGRAM, _DECIBELS = 160, (256, 80), 70
 
 
@@ -38,7 +39,8 @@ def exhibit(original: Any, mutant: Any, form: Form) -> Exhibit:
     if form.medium == "smiles":
         return Exhibit(_molecules(original, mutant), rows=[("SMILES", original, mutant)])
     if form.medium == "tabular":
-        original, mutant = original.ravel(), mutant.ravel()
+        if original.ndim == 2:
+            return Exhibit([("original in blue, mutant in red", _picture_url(_series(original, mutant)))])
         changed = np.flatnonzero(np.nan_to_num(original) != np.nan_to_num(mutant))[:_MOST_ROWS]
         return Exhibit(rows=[(form.features[at], f"{original[at]:.6g}", f"{mutant[at]:.6g}") for at in changed])
     if form.medium == "audio":
@@ -85,6 +87,21 @@ def _picture_url(picture: Image.Image, is_exact: bool = True) -> str:
     kind, buffer = "png" if is_exact and picture.width * picture.height <= 128**2 else "jpeg", io.BytesIO()
     picture.save(buffer, kind, quality=88)
     return data_url(f"image/{kind}", buffer.getvalue())
+
+
+def _series(original: Any, mutant: Any) -> Image.Image:
+    """A lane for each of the features that changed most often."""
+    (width, height), both = _LANE, np.nan_to_num(np.stack([original, mutant]))
+    features = sorted(np.argsort(-(both[0] != both[1]).sum(0), kind="stable")[:_MOST_LANES])
+    picture = Image.new("RGB", (width, height * len(features)), "white")
+    pen, times = ImageDraw.Draw(picture), np.linspace(30, width - 4, len(original))
+    for lane, feature in enumerate(features):
+        values = both[..., feature]
+        heights = height * (lane + 0.92 - 0.84 * (values - values.min()) / (np.ptp(values) or 1))
+        pen.text((2, height * lane + 2), f"x{feature}", "black")
+        for line, colour in ((heights[1], "#c8372d"), (heights[0], "#2563a8")):
+            pen.line(np.stack([times, line], 1).ravel().tolist(), colour, 2)
+    return picture
 
 
 def _spectrogram(clip: Any, rate: int) -> Image.Image:

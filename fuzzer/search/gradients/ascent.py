@@ -15,6 +15,8 @@ from fuzzer.search.search import Arena, Evaluate, Evaluation, Search, SearchOpti
 from mutators import Recipes, Steerable
 from mutators.recipes import rows_where
 
+_MOST_TOGETHER = 128
+
 
 class AscentOptions(SearchOptions):
     steps: PositiveInt
@@ -89,11 +91,12 @@ class Ascent(Search):
 
     def start(self, count: int) -> Climbers:
         (worker, workers), originals = self.arena.share, len(self.mutator.originals)
-        litter = self.mutator.litter
-        turns = (self.started + torch.arange(count, device=self.mutator.device)) * workers + worker
+        own_turns = self.started + torch.arange(count, device=self.mutator.device)
         self.started += count
-        # After each original's first turn, its climbers start together if only they can share a forward pass.
-        origins = torch.where(turns < originals, turns, turns // workers // litter * workers + worker) % originals
+        turns, rounds = own_turns * workers + worker, own_turns * workers // originals
+        # Where only an original's own climbers can share a forward pass, it starts twice as many each time round.
+        litters = (2 ** (rounds + 1).log2().long()).clamp_(max=_MOST_TOGETHER if self.mutator.litter > 1 else 1)
+        origins = (own_turns // litters * workers + worker) % originals
         is_noisy = (turns >= originals) | self.starts_with_noise
         changes = self.mutator.confine(origins, self.first_noise(origins) * is_noisy[:, None])
         return Climbers(origins, changes, torch.zeros_like(origins), self.note(origins))
