@@ -63,20 +63,33 @@ class Neurons:
         return layers
 
     @contextmanager
-    def watching(self, batch_size: int | None) -> Iterator[Callable[[], Trace]]:
-        """Yields a function that gives the signal, once the model has run."""
-        layers, reduced = self.layers, defaultdict(list)
+    def watching(self, batch_size: int | None, is_padded: bool = False) -> Iterator[Callable[[Trace], Trace]]:
+        """Yields a function that gives the signal, from the traced layer's states, once the model has run.
+
+        If the batch `is_padded`, a layer with as many steps as that one is taken to have its padding too.
+        """
+        layers, reduced, put_off = self.layers, defaultdict(list), list[tuple[str, Tensor]]()
         layer, waiting = None, -1
 
         def listen(sighting: Sighting) -> None:
             nonlocal layer, waiting
             layer, waiting = layers.get(sighting.name, (layer, waiting - 1))
             if layer is not None and waiting == 0:
-                # At once, because an in-place operation may be next.
-                reduced[layer.name].append(_reduce(layer.read(sighting.value, batch_size)))
+                # Reduced or copied at once, because an in-place operation may be next.
+                trace = layer.read(sighting.value, batch_size)
+                if is_padded and trace.lengths is None and trace.states.shape[1] > 1:
+                    put_off.append((layer.name, trace.states.clone()))
+                else:
+                    reduced[layer.name].append(_reduce(trace))
+
+        def signal(traced: Trace) -> Trace:
+            for name, states in put_off:
+                lengths = traced.lengths if states.shape[1] == traced.states.shape[1] else None
+                reduced[name].append(_reduce(Trace(states, lengths)))
+            return self._signal(reduced)
 
         with tap_modules(self._modules, listen):
-            yield lambda: self._signal(reduced)
+            yield signal
 
     def incoming_weights(self) -> Tensor:
         """Each neuron's mean incoming weight, `[N]`."""
@@ -129,7 +142,7 @@ def _is_follower(module: nn.Module) -> bool:
 
 
 def _reduce(trace: Trace) -> _Reduced:
-    states, positions = trace.states.float(), trace.steps[:, None]
+    states, positions = trace.states.float(), trace.steps[:, None].float()
     lowest, highest = Trace(states, trace.lengths).extremes()
     if trace.lengths is not None:
         mean = (states * trace.mask[..., None]).sum(1) / positions

@@ -1,7 +1,7 @@
 """Runs an unedited model and returns one layer's trace beside its output."""
 
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
@@ -49,11 +49,16 @@ class Tracer:
         return self.layer.tap == "operator" or bool(_gates_among(names))
 
     def trace(
-        self, call: Callable[[], Any], batch_size: int | None, names: Collection[str] = ()
+        self,
+        call: Callable[[], Any],
+        batch_size: int | None,
+        names: Collection[str] = (),
+        unpad: Callable[[Trace], Trace] | None = None,
     ) -> tuple[Any, Signals]:
         """The result of `call`, which runs the model in any way, and the signals.
 
         Without `batch_size`, what the model has folded into its batch stays there.
+        For a padded batch, `unpad` gives a trace its lengths where packing has not.
         """
         states: list[Trace] = []
         calls: list[Sighting] = []
@@ -73,8 +78,7 @@ class Tracer:
         gates = _gates_among(names)
         with ExitStack() as taps:
             if "neurons" in names:
-                assert self.neurons is not None, "a tracer for neurons must be given them"
-                read_neurons = taps.enter_context(self.neurons.watching(batch_size))
+                read_neurons = taps.enter_context(self.watching_neurons(batch_size, unpad is not None))
             if self.layer.tap == "module":
                 taps.enter_context(tap_modules(self._modules, listen))
             if self.needs_inference_mode(names):
@@ -84,8 +88,17 @@ class Tracer:
             raise AbstractionError(
                 f"The traced layer {self.layer.name!r} did not run for these inputs. Name one that always does."
             )
-        signals = {"h": _end_to_end(states)} | ({"neurons": read_neurons()} if "neurons" in names else {})
-        return output, signals | self._gates(calls, gates, batch_size) if gates else signals
+        signals = {"h": _end_to_end(states)} | (self._gates(calls, gates, batch_size) if gates else {})
+        if unpad is not None:
+            signals = {name: unpad(trace) if trace.lengths is None else trace for name, trace in signals.items()}
+        return output, signals | ({"neurons": read_neurons(signals["h"])} if "neurons" in names else {})
+
+    def watching_neurons(
+        self, batch_size: int | None, is_padded: bool
+    ) -> AbstractContextManager[Callable[[Trace], Trace]]:
+        assert self.neurons is not None, "a tracer for neurons must be given them"
+        # Allowing for padding keeps every layer's output, which is too much for a transformer.
+        return self.neurons.watching(batch_size, is_padded and self.layer.role == "recurrent")
 
     def _gates(self, calls: list[Sighting], names: list[str], batch_size: int | None) -> Signals:
         if not calls:

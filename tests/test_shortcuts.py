@@ -13,13 +13,15 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from abstraction import Tracer
-from fuzzer.config import Config
+from fuzzer.config import Config, read_config
 from fuzzer.engine.frontier import Frontier
 from fuzzer.model.runner import _alike
 from fuzzer.model.target import Target
 from fuzzer.model.unpacking import unpacking
 from fuzzer.project import Project
+from fuzzer.setup.subject import load_subject
 from mutators import Batch
+from tests.support import ROOT
 
 
 @given(
@@ -116,3 +118,22 @@ with full_precision():
 assert now() == before
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("criteria", [{}, {"bc": None}])
+def test_padding_changes_neither_the_neurons_nor_their_gradients(shared, criteria):
+    settings = {"strategy": "dlfuzz", "criteria": criteria}
+    subject = load_subject(Project(*read_config(ROOT / "examples/spoken_digits.yaml", settings)))
+    assert subject.runner.batching == "padded"
+    target, clips = subject.target, subject.mutator.originals[:40:8]
+
+    def run(clips):
+        batch, signals = Batch.of(clips, target.device), ["neurons", *"f" * len(criteria)]
+        _, traces, gradients = target.differentiate(batch, signals, lambda _, n: n.states[..., 0].sum(1, keepdim=True))
+        return traces["neurons"].states, gradients
+
+    neurons, gradients = run(clips)
+    for row, clip in enumerate(clips):
+        alone = run([clip])
+        assert torch.allclose(neurons[row], alone[0][0], atol=1e-4)
+        assert torch.allclose(gradients[row, :, : len(clip)], alone[1][0], atol=1e-3 * alone[1].abs().max())

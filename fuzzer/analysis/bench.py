@@ -18,8 +18,10 @@ from fuzzer import parts
 from fuzzer.analysis.inputs import open_inputs, run_source
 from fuzzer.config import read_config
 from fuzzer.data.source import Block, Source
+from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Reading
 from fuzzer.project import Project
+from fuzzer.setup.probe import allow_for_neurons
 from fuzzer.setup.profiling import load_or_fit, try_profiling
 from fuzzer.setup.subject import Subject, load_subject
 
@@ -41,7 +43,8 @@ class Bench:
             criteria=dict.fromkeys(names) | subject.project.config.criteria
         )
         if any(criterion.signal == "neurons" for criterion in parts.uncalibrated_criteria(subject.project).values()):
-            subject.runner.avoid_padding()
+            with torch.inference_mode(), full_precision():
+                allow_for_neurons(subject.runner, subject.mutator.originals)
         try_profiling(subject)
         self.subject, self.abstraction = subject, load_or_fit(subject)
 

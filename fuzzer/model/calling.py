@@ -58,6 +58,10 @@ class Call(NamedTuple):
             args, kwargs = tuple(map(placed, chain(names, repeat("")), values)), {}
         return cls(args, kwargs, lengths, (dict(zip(names, args, strict=False)) | kwargs).get("attention_mask"))
 
+    @property
+    def is_padded(self) -> bool:
+        return self.lengths is not None or self.mask is not None
+
     def shapes(self) -> tuple[torch.Size, ...]:
         return tuple(value.shape for value in (*self.args, *self.kwargs.values()) if isinstance(value, Tensor))
 

@@ -89,10 +89,6 @@ class Runner:
         self.example = example[:1]
         self.batching = batching
 
-    def avoid_padding(self) -> None:
-        """For neurons, which are averaged inside the forward pass, where padding cannot be told from the rest."""
-        self.batching = "equal" if self.batching == "padded" else self.batching
-
     def run(self, batch: Batch, readings: Sequence[Reading], objective: Objective | None = None) -> Execution:
         def step(chunk: Batch, rows: Sequence[int]) -> Execution:
             if objective is None and not readings:

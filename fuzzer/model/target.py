@@ -167,31 +167,31 @@ class Target:
         self, batch: Batch, signals: Collection[str], values: Callable[[Any, Trace | None], Tensor]
     ) -> tuple[Outputs, Signals, Tensor]:
         """Also gives the gradients of the `values` that follow from the outputs and any `neurons` signal."""
-        is_traced_apart = self._tracer.needs_inference_mode(signals)
+        apart = self.run(batch, signals) if self._tracer.needs_inference_mode(signals) else None
         with self.running(), differentiating(self.models):
             inputs: Any = batch.for_model()
             # Copies, so that the model may work in place, and may keep the lengths for its backward pass.
             call = self.prepare(batch, inputs.requires_grad_().clone())
-            if is_traced_apart:
-                with self.neurons.watching(len(batch)) if "neurons" in signals else nullcontext() as read_neurons:
-                    outputs = self.read(self.forward(call), batch)
-                traces = {"neurons": read_neurons()} if read_neurons else {}
-            else:
+            if apart is None:
                 outputs, traces = self._traced(batch, call, signals)
+            elif "neurons" in signals:
+                with self._tracer.watching_neurons(len(batch), call.is_padded) as read_neurons:
+                    outputs = self.read(self.forward(call), batch)
+                traces = {"neurons": read_neurons(apart[1]["h"])}
+            else:
+                outputs, traces = self.read(self.forward(call), batch), {}
             gradients = gradients_of(values(outputs, traces.get("neurons")), inputs)
-        if is_traced_apart:
-            return *self.run(batch, signals), gradients
+        if apart is not None:
+            return *apart, gradients
         assert isinstance(outputs, Tensor)
         detached = {name: Trace(trace.states.detach(), trace.lengths) for name, trace in traces.items()}
         return outputs.detach(), detached, gradients
 
     def _traced(self, batch: Batch, call: Call, signals: Collection[str]) -> tuple[Outputs, Signals]:
+        unpad = partial(self._without_padding, call=call, batch=batch) if call.is_padded else None
         with self._casting():
-            output, traces = self._tracer.trace(lambda: self.forward(call), len(batch), signals)
-        return self.read(output, batch), {
-            name: trace if trace.lengths is not None or name == "neurons" else self._without_padding(trace, call, batch)
-            for name, trace in traces.items()
-        }
+            output, traces = self._tracer.trace(lambda: self.forward(call), len(batch), signals, unpad)
+        return self.read(output, batch), traces
 
     def forward(self, call: Call) -> list[Any]:
         """The model's own output, and then each peer's."""

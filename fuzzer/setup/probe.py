@@ -159,6 +159,20 @@ def choose_batching(target: Target, typical: list[Item], mutator: Mutator) -> Ba
     return "equal" if agree(alone, run("equal"), target.rounding) else "alone"
 
 
+def allow_for_neurons(runner: Runner, originals: Items) -> None:
+    """They are averaged over each layer's steps, and not in every layer can padding be told from the rest."""
+    if runner.batching != "padded" or runner.example.has_one_shape:
+        return
+    target, ordered, readings = runner.target, sorted(originals, key=len), [Reading(), Reading("neurons")]
+    batch = Batch.of([ordered[-1], ordered[len(ordered) // 2], ordered[0]], target.device)
+    alone = Runner(target, runner.example, "alone", 1).run(batch, readings)
+    if not alone.errors and len(alone.summaries[0].steps.unique()) > 1 and not _refusal(target, batch):
+        outputs, signals = target.run(batch, ["neurons"])
+        if agree(alone, Execution(outputs, [signals["h"], signals["neurons"]]), target.rounding):
+            return
+    runner.batching = "equal"
+
+
 def agree(one: Execution, other: Execution, tolerance: float) -> bool:
     if isinstance(one.outputs, list) or isinstance(other.outputs, list):
         outputs_agree = one.outputs == other.outputs

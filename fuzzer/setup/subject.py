@@ -138,7 +138,7 @@ def load_subject(
         batching = probe.choose_batching(target, typical, mutator)
         runner = Runner(target, example, batching, Pace.of(sizes, target.device.type, project.config.batch_size).chunk)
         if "neurons" in signals:
-            runner.avoid_padding()
+            probe.allow_for_neurons(runner, given.items)
         tried: Sequence[int] = range(0, len(given.items), max(math.ceil(len(given.items) * sizes.work / most_work), 1))
         tried = tried if len(tried) >= _FEWEST_TRIED else range(min(len(given.items), _FEWEST_TRIED))
         tried = tried if positions is None else positions
