@@ -113,7 +113,14 @@ def precision_of(arguments: Sequence[Any]) -> AbstractContextManager[Any]:
     return torch.autocast(inputs.device.type, inputs.dtype) if is_half else nullcontext()
 
 
-class OperatorTap(TorchDispatchMode):
+class QuietDispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """torch would otherwise import its compiler, which takes a second, only to keep it out of here."""
+        return False
+
+
+class OperatorTap(QuietDispatchMode):
     """Reports torch's own operators, which also show inside TorchScript. Needs inference mode.
 
     A call is named after the module that owns its weights, or else numbered in order of appearance.
@@ -128,11 +135,6 @@ class OperatorTap(TorchDispatchMode):
         self._listen = listen
         self._order: Tensor | None = None
         self._order_is_used = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """torch would otherwise import its compiler, which takes a second, only to keep it out of here."""
-        return False
 
     @staticmethod
     def owners(model: nn.Module) -> dict[int, str]:

@@ -43,9 +43,11 @@ def mutator_class(project: Project) -> type[Mutator]:
 def build_mutator(project: Project, originals: Items, device: torch.device, material: Context | bytes) -> Mutator:
     """`material` is what a campaign has stored, or else the context to gather it from."""
     kind = mutator_class(project)
-    options = validate(
-        kind.Options, kind.defaults(originals, strategy(project).paper) | project.config.mutation, "'mutation'"
-    )
+    # A list or a section with nothing below it, as when all of that is commented out, is empty.
+    fields = kind.Options.model_fields.items()
+    empty = {name for name, field in fields if field.get_default(call_default_factory=True) in ({}, ())}
+    given = {key: value for key, value in project.config.mutation.items() if value is not None or key not in empty}
+    options = validate(kind.Options, kind.defaults(originals, strategy(project).paper) | given, "'mutation'")
     gathered = msgpack.decode(material) if isinstance(material, bytes) else kind.gather(originals, options, material)
     mutator = kind(originals, options, device, gathered)
     mutator.operator_weights()

@@ -35,8 +35,8 @@ class Context:
     """Reads further inputs of the same kind from where an option says."""
     sample: Callable[[], Items] | None = None
     """Some training inputs."""
-    outputs: Callable[[Items], Any] | None = None
-    """What the model gives for some inputs."""
+    lookups: Callable[[Items], list[Any]] | None = None
+    """The arrays of positions that the model looks up in tables, for a batch of inputs."""
 
 
 class Part(NamedTuple):

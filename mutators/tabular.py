@@ -1,6 +1,5 @@
 """Tables: small shifts of each feature, within that feature's rules."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from mutators.batch import Batch, Items
 from mutators.mutator import Context, Description, MutationOptions, MutatorError, Part, Steerable
 from mutators.recipes import Recipes, integers, uniform
 
-_ROWS_TRIED = 16
+_ROWS_TRIED = 64
 
 
 class Rule(BaseModel):
@@ -78,10 +77,12 @@ class TabularMutator(Steerable):
             raise MutatorError(f"'rules' names {unknown[0]!r}, which is not a feature. They are: {known}.")
         rules = {places[key.casefold()]: rule for key, rule in options.rules.items()}
         features = [_limits(names[at], sample[..., at].ravel(), rules.get(at), options.radius) for at in range(count)]
-        for at, feature in enumerate(features):
-            may_be_code = feature["integer"] and feature["up"] and at not in rules
-            if may_be_code and context.outputs and _is_looked_up(at, seeds[:_ROWS_TRIED], context.outputs):
-                feature |= {"down": 0.0, "up": 0.0, "category": True}
+        wholes = [at for at, feature in enumerate(features) if feature["integer"] and feature["up"] and at not in rules]
+        if wholes and context.lookups is not None:
+            rows = sample[np.random.RandomState(0).permutation(len(sample))[:_ROWS_TRIED]].astype(np.float32)
+            lookups = context.lookups(rows)
+            for at in (at for at in wholes if any(_is_among(rows[..., at], each) for each in lookups)):
+                features[at] |= {"down": 0.0, "up": 0.0, "category": True}
         return [features[at % count] | {"name": name} for at, name in enumerate(names)]
 
     def __init__(self, originals: Items, options: TabularOptions, device: torch.device, material: Any) -> None:
@@ -168,13 +169,14 @@ class TabularMutator(Steerable):
         return [{"shift": shift} if shift else {} for shift in shifts]
 
 
-def _is_looked_up(feature: int, rows: Any, outputs: Callable[[Items], Any]) -> bool:
-    """A model that takes a whole number as a category, as an embedding does, minds which it is but no fraction."""
-    nudged, swapped = rows.copy(), rows.copy()
-    nudged[..., feature] += 0.25
-    swapped[..., feature] = np.roll(rows[..., feature], 1, 0)
-    usual, *others = (outputs(each.astype(np.float32)) for each in (rows, nudged, swapped))
-    return [np.array_equal(usual, other) for other in others] == [True, False]
+def _is_among(values: Any, positions: Any) -> bool:
+    """Whether a column of the positions is these values, give or take an offset. A series may look up only once."""
+    for wanted in (values.ravel(), values.reshape(len(values), -1)[:, 0]):
+        if np.ptp(wanted) and positions.size and positions.size % len(wanted) == 0:
+            offsets = positions.reshape(len(wanted), -1) - wanted[:, None]
+            if (offsets == offsets[0]).all(0).any():
+                return True
+    return False
 
 
 def _limits(name: str, values: Any, given: Rule | None, radius: float) -> dict[str, Any]:

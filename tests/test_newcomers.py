@@ -20,6 +20,10 @@ class Prices(nn.Module):
     def forward(self, rows):
         return self.head(self.hidden(torch.cat([self.district(rows[:, 0].long()), rows[:, 1:] / 100], 1)).tanh())
 
+class Steps(Prices):
+    def forward(self, rows):
+        return self.head(self.hidden(torch.cat([self.district((rows[:, 0] > 20).long()), rows[:, 1:]], 1) // 50))
+
 class Motions(nn.Module):
     def __init__(self):
         super().__init__()
@@ -39,12 +43,13 @@ def folder(tmp_path, monkeypatch):
 
 def test_a_category_stays_put_and_a_repair_shows_its_error(folder):
     random = np.random.default_rng(0)
-    rows = zip(random.integers(40, size=60), random.integers(300, size=60), random.normal(size=60), strict=True)
+    rows = zip(np.repeat([3, 17, 39], 20), random.integers(300, size=60), random.normal(size=60), strict=True)
     (folder / "t.csv").write_text("district,area,age\n" + "\n".join(",".join(map(str, row)) for row in rows))
     config = {"model": "model.py:Prices", "kind": "tabular", "seeds": "t.csv", "tolerance": 0.005}
     district, area, _ = fuzzer.check(config).remarks
     assert "category" in district and area.startswith("area moves")
     assert "moves" in fuzzer.check(config, set={"mutation.rules.district": "integer"}).remarks[0]
+    assert "moves" in fuzzer.check(config | {"model": "model.py:Steps", "mutation": {"rules": None}}).remarks[0]
     assert run(config, folder / "c").faults
     failures = np.load(fuzzer.export(folder / "c", folder / "f.npz").path)
     assert (failures["x"][:, 0] == np.loadtxt("t.csv", delimiter=",", skiprows=1)[failures["seed"], 0]).all()

@@ -3,9 +3,8 @@
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -20,6 +19,7 @@ from fuzzer.data.source import Block, Source
 from fuzzer.engine.pace import Pace
 from fuzzer.errors import ONCE, UserError, blaming_own_parts
 from fuzzer.model.calling import Outputs
+from fuzzer.model.lookups import lookups
 from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution, Runner
 from fuzzer.model.target import Target, choose_device
@@ -197,22 +197,13 @@ def require_fit_search(subject: Subject, criteria: dict[str, Criterion]) -> None
 def mutation_context(target: Target, sources: dict[str, Source]) -> Context:
     project, config, seeds = target.project, target.project.config, sources["seeds"]
 
-    def outputs(items: Items) -> Any:
-        """One at a time, so that they depend on nothing else. None where the model raises."""
-        answers: list[Any] = [None] * len(items)
-        for row, item in enumerate(items):
-            with suppress(Exception):
-                answer = target.outputs(Batch.of([item], target.device))
-                answers[row] = repr(answer if isinstance(answer, list) else answer.tolist())
-        return answers
-
     def read(name: str) -> Items:
         return open_source(project, "mutation", name, seeds.medium).read_all(config).items
 
     def sample() -> Items:
         return next(sources.get("train", seeds).blocks(_SAMPLE, config)).items
 
-    return Context(config.sample_rate, seeds.form.features, project.path, read, sample, outputs)
+    return Context(config.sample_rate, seeds.form.features, project.path, read, sample, partial(lookups, target))
 
 
 def _usable_seeds(

@@ -44,5 +44,7 @@ class TabularMedium(Medium):
 
     def read_back(self, columns: dict[str, Any], folder: Path, form: Form, original: Any) -> Any:
         values = np.array([columns[name] for name in form.features], np.float32)
+        if original is not None:
+            return values.reshape(original.shape)
         last = re.fullmatch(r"x\d+@(\d+)", form.features[-1])
         return values.reshape(int(last[1]) + 1, -1) if last else values
