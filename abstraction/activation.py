@@ -70,12 +70,15 @@ class MultisectionCoverage(_OnNeurons):
         self.features_per_neuron = k
 
     def features(self, summary: Trace) -> Tensor:
+        return self.reached(summary).long()
+
+    def reached(self, summary: Trace) -> Tensor:
         values, k = self._column(summary, VALUE), self.features_per_neuron
         # By arithmetic, which is several times quicker than masking.
         inside = values.clamp(self._lowest, self._highest)
         sections = (inside - self._lowest).mul_(k).div_(self._highest - self._lowest).nan_to_num_(0).clamp_(0, k - 1)
-        numbers = sections.long().add_(1 + k * torch.arange(values.shape[1], device=values.device))
-        return numbers.mul_(inside.eq_(values).long()).sub_(1)
+        numbers = sections.int().add_(1 + k * torch.arange(values.shape[1], dtype=torch.int32, device=values.device))
+        return numbers.mul_(inside.eq_(values).int()).sub_(1)
 
     def describe(self, feature: int) -> str:
         neuron, section = divmod(feature, self.features_per_neuron)

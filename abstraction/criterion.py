@@ -34,7 +34,7 @@ class Criterion(ABC):
         """The features that each input reaches, int64 `[B, K]`, with -1 in unused places."""
 
     def reached(self, summary: Trace) -> Tensor:
-        """`features` or, where that is quicker, a mask over the features in their order, bool `[B, up to N]`."""
+        """`features`, or a quicker form: int32, or a mask over the features in their order, bool `[B, up to N]`."""
         return self.features(summary)
 
     def losses(self, summary: Trace, features: Tensor) -> Tensor | None:

@@ -92,7 +92,9 @@ class Trace:
         if all(part.lengths is None and part.states.shape[1] == longest for part in parts):
             if parts[0].states.shape[2] > _FEW_COMPONENTS:
                 return Trace(torch.cat([part.states for part in parts]))
-            # Joined component by component, which keeps later work on one component contiguous.
+            # Later work on one component is quicker where its steps lie side by side.
+            if all(part.states.mT.is_contiguous() for part in parts):
+                return Trace(torch.cat([part.states.mT for part in parts]).mT)
             return Trace(torch.cat([part.states.permute(2, 0, 1) for part in parts], 1).permute(1, 2, 0))
         states = [pad(part.states, (0, 0, 0, longest - part.states.shape[1])) for part in parts]
         return Trace(torch.cat(states), torch.cat([part.steps for part in parts]))

@@ -47,11 +47,9 @@ class Cell(NamedTuple):
     cli_adds: float | None = None
 
     def __str__(self) -> str:
-        return (
-            f"{self.bare / self.seconds:.2f}"
-            if self.cli_adds is None
-            else f"{self.seconds:.1f}" + f" ({self.bare:.2g})" * bool(self.bare)
-        )
+        if self.cli_adds is None:
+            return f"{self.bare / self.seconds:.2f}"
+        return f"{self.seconds:.1f}" + f" ({self.bare:.1f})" * bool(self.bare)
 
 
 def _cli(*arguments: Any, **environment: str) -> dict[str, Any]:
@@ -84,12 +82,18 @@ def on_one_core(subject: str, rows: list[str], seconds: float) -> dict[str, Cell
         def campaign(row: str) -> Cell:
             settings = {"shrink": 0, **_settings(row, subject, config)}
             time = seconds / 2 if row in CRITERIA else seconds
+            if (has_peers := "peers" in settings) not in bares:
+                fuzzer.run(config, folder / f"{row}-bare", executions=1, workers=0, set=settings)
+                bares[has_peers] = Bare(folder / f"{row}-bare")
+            ways = [False, True] if _needs_gradient(row) else [False]
+            # Before and after, because a shared machine's speed drifts within seconds.
+            before = [bares[has_peers].seconds_each(with_backward) for with_backward in ways]
             status = fuzzer.run(config, folder / row, time=time, workers=0, set=settings)
+            after = [bares[has_peers].seconds_each(with_backward) for with_backward in ways]
             with read_campaign(folder / row) as reader:
                 passes = reader.counters().backward // 2
-            bare = bares["peers" in settings] = bares.get("peers" in settings) or Bare(folder / row)
-            forward = bare.seconds_each()
-            backward = passes and bare.seconds_each(with_backward=True) - forward
+            forward, both = np.mean([before, after], 0)[[0, -1]]
+            backward = both - forward
             return Cell(status.seconds, (status.executions - 2 * passes) * forward + passes * backward)
 
         for row in dict.fromkeys(["auto"] * any(row in COMMANDS for row in rows) + rows):
@@ -103,9 +107,12 @@ def on_one_core(subject: str, rows: list[str], seconds: float) -> dict[str, Cell
     return cells
 
 
+def _needs_gradient(row: str) -> bool:
+    return row in STRATEGIES and STRATEGIES[row].search.needs_gradient
+
+
 def _applies(row: str, config: Path) -> bool:
-    needs_gradient = row in STRATEGIES and STRATEGIES[row].search.needs_gradient
-    return not (needs_gradient and read_config(config, {})[0].kind in ("text", "smiles"))
+    return not (_needs_gradient(row) and read_config(config, {})[0].kind in ("text", "smiles"))
 
 
 def _settings(row: str, subject: str, config: Path) -> dict[str, Any]:
@@ -172,7 +179,7 @@ def main(
     row: Annotated[
         list[str] | None, typer.Option(help="Ray, exact (auto without scouting), a strategy, a criterion or a command.")
     ] = None,
-    time: Annotated[float, typer.Option(help="Seconds for a strategy; half for a criterion, and twice on Ray.")] = 6,
+    time: Annotated[float, typer.Option(help="Seconds for a strategy; half for a criterion, and twice on Ray.")] = 10,
 ) -> None:
     names, rows = subject or list(subjects.SUBJECTS), row or ROWS
     local = partial(on_one_core, rows=[each for each in rows if each != RAY], seconds=time)

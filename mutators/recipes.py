@@ -70,10 +70,11 @@ def _hash_factors(count: int, device: torch.device) -> Tensor:
 def weighted_choice(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """`count` positions, each as often as its weight deserves to within one, in random order."""
     cumulative = weights.double().cumsum(0)
-    marks = torch.randperm(count, generator=generator, device=generator.device) + uniform(generator, 1).double()
-    return torch.searchsorted(cumulative, marks * (cumulative[-1] / max(count, 1)), right=True).clamp_(
-        max=len(weights) - 1
-    )
+    order = torch.randperm(count, generator=generator, device=generator.device)
+    marks = torch.arange(count, device=generator.device) + uniform(generator, 1).double()
+    # Shuffled afterwards, because marks that come in order are found several times as quickly.
+    chosen = torch.searchsorted(cumulative, marks * (cumulative[-1] / max(count, 1)), right=True)
+    return chosen.clamp_(max=len(weights) - 1).take(order)
 
 
 def rows_at_once(row_values: int, device: torch.device) -> int:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mutators.batch import Batch, Items
 from mutators.mutator import Context, Description, MutationOptions, MutatorError, Part, Steerable
-from mutators.recipes import Recipes, integers, uniform
+from mutators.recipes import Recipes, integers, rows_where, uniform
 
 _ROWS_TRIED = 64
 
@@ -89,11 +89,17 @@ class TabularMutator(Steerable):
         super().__init__(originals, options, device, material)
         self.operators, self.width = {"shift": 1.0}, len(material)
         self._rows = torch.from_numpy(np.array(originals, np.float32)).flatten(1).to(device)
-        self._down, self._up, self._low, self._high, self._is_integer = (
+        self._down, self._up, low, high, is_integer = (
             torch.tensor([feature[key] for feature in material], device=device)
             for key in ("down", "up", "low", "high", "integer")
         )
-        self._movable = (self._down + self._up).nonzero()[:, 0]
+        self._movable, self._wholes = rows_where(self._down + self._up), rows_where(is_integer)
+        # A seed that is already outside the range may stay there, but goes no farther out.
+        rows = self._rows
+        self._bounds = (
+            torch.where(is_integer, rows + (low - rows).ceil(), low).clamp(min=low).fmin(rows),
+            torch.where(is_integer, rows + (high - rows).floor(), high).clamp(max=high).fmax(rows),
+        )
         if not len(self._movable):
             raise MutatorError("No feature can change. Give more seeds or 'train', or a 'step' in some feature's rule.")
         # Standard deviations, unless a rule gives the step.
@@ -143,12 +149,11 @@ class TabularMutator(Steerable):
         return Recipes(recipes.origins, torch.where(taken, donors.parameters, recipes.parameters))
 
     def _shifted(self, recipes: Recipes) -> tuple[Tensor, Tensor]:
-        rows, shares = self._rows.index_select(0, recipes.origins), recipes.parameters
-        shifts = shares.clamp(max=0) * self._down + shares.clamp(min=0) * self._up
-        # A seed that is already outside the range may stay there, but goes no farther out.
-        room = (self._low - rows).clamp(max=0).ceil(), (self._high - rows).clamp(min=0).floor()
-        mutants = rows + torch.where(self._is_integer, shifts.round().clamp(*room), shifts)
-        return rows, mutants.clamp(torch.minimum(rows, self._low), torch.maximum(rows, self._high))
+        rows, lowest, highest = (part.index_select(0, recipes.origins) for part in (self._rows, *self._bounds))
+        shifts = recipes.parameters.clamp(max=0).mul_(self._down).add_(recipes.parameters.clamp(min=0).mul_(self._up))
+        if len(self._wholes):
+            shifts.index_copy_(1, self._wholes, shifts.index_select(1, self._wholes).round_())
+        return rows, shifts.add_(rows).clamp_(lowest, highest)
 
     def parts(self) -> list[Part]:
         return [Part([feature], is_continuous=True) for feature in range(self.width)]

@@ -111,6 +111,17 @@ def test_every_mutant_is_within_budget_whatever_its_batch(lengths, rate, paper, 
         assert np.abs(wave * 1.0 - alone).max() <= 0.005 * 9000
 
 
+@given(st.lists(st.sampled_from([3, 50, 190, 900, 6000]), min_size=1, max_size=9), st.integers(0, 4))
+def test_a_batch_is_padded_modestly_and_with_silence(lengths, depth):
+    originals = [np.full(length, 9000, np.int16) for length in lengths]
+    mutator = AudioMutator.create(originals, context=Context(sample_rate=8000))
+    recipes = any_lineage(mutator, depth, depth, count=24)
+    for rows in mutator.groups(recipes):
+        own, batch = np.take(lengths, recipes.origins[rows].numpy()), mutator.render(recipes[rows])
+        assert own.max() <= 4 * own.mean()
+        assert not any(wave[length:].any() for wave, length in zip(batch.values, batch.lengths, strict=True))
+
+
 def test_an_empty_recipe_is_its_original():
     originals = [tone(440), tone(300, 0.3)]
     mutator = AudioMutator.create(originals, context=Context(sample_rate=RATE))

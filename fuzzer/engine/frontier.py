@@ -39,5 +39,5 @@ class Frontier:
         if not len(places):
             return []
         distinct, which = reached.take(places).unique(return_inverse=True)
-        first = torch.empty_like(distinct).scatter_reduce_(0, which, places, "amin", include_self=False)
+        first = places.new_empty(len(distinct)).scatter_reduce_(0, which, places, "amin", include_self=False)
         return among[first // reached.shape[1]].tolist()

@@ -7,7 +7,6 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import pad
-from torch.nn.utils.rnn import pad_sequence
 
 from mutators.audio.acoustics import ROOM_SECONDS, Acoustics
 from mutators.audio.playback import Player
@@ -25,6 +24,7 @@ _LOUDEST = 32767
 _PITCH_STEPS = 2
 _LENGTH_STEP_SECONDS = 0.01
 _MOST_NOISE_SAMPLES = 2**23
+_MOST_PADDED = 4
 
 
 _LowPass = Annotated[float, Field(ge=100)]
@@ -114,11 +114,14 @@ class AudioMutator(Mutator):
         self._dials = Dials(ranges, device, options.combine, push_reach=1.4)
         self.operators = self._dials.movable | dict.fromkeys(("low_pass", "high_pass", "noise"), 1.0)
 
-        self._waves = [torch.from_numpy(np.array(wave)).to(device) for wave in originals]
-        self._lengths = torch.tensor([len(wave) for wave in self._waves], device=device)
-        self._headroom = _LOUDEST / torch.stack([wave.float().abs().max() for wave in self._waves]).clamp_(1, _LOUDEST)
-        self._player, self._acoustics = Player(self._waves, rate), Acoustics(rate, device)
-        longest = int(int(self._lengths.max()) / options.speed[0] + options.shift * rate) + 2
+        lengths = [len(wave) for wave in originals]
+        longest = _in_words(int(max(lengths) / options.speed[0] + options.shift * rate) + 2)
+        self._reel = pad(torch.from_numpy(np.concatenate(list(originals))), (0, longest)).to(device)
+        self._lengths = torch.tensor(lengths, device=device)
+        self._starts = self._lengths.cumsum(0) - self._lengths
+        waves = list(self._reel[:-longest].split(lengths))
+        self._headroom = _LOUDEST / torch.stack([wave.float().abs().max() for wave in waves]).clamp_(1, _LOUDEST)
+        self._player, self._acoustics = Player(waves, rate), Acoustics(rate, device)
         self._white = NoiseBank(longest, device)
         self._clips: Tensor | None = None
         if "noise" in material:
@@ -172,9 +175,11 @@ class AudioMutator(Mutator):
         return [Part([dial], dial != PITCH) for dial in range(DIALS)]
 
     def groups(self, recipes: Recipes) -> list[Tensor]:
-        """Clips within a factor of four in length, so that one long clip does not pad all the others."""
+        """Where a long clip would pad all the others, each group is within a factor of four in length."""
         lengths = self._lengths.index_select(0, recipes.origins)
         order = lengths.argsort(stable=True)
+        if lengths.max() * len(lengths) <= _MOST_PADDED * lengths.sum():
+            return [order]
         return [order[rows] for rows in split_by_key((lengths[order] / lengths.min()).log2().long() // 2)]
 
     def render(self, recipes: Recipes) -> Batch:
@@ -182,7 +187,7 @@ class AudioMutator(Mutator):
         timing = self._timing(recipes.origins, settings)
         lengths = timing.lengths.cpu()
         longest = int(lengths.max())
-        mutants = torch.zeros(len(recipes), -(-longest // 4) * 4, dtype=torch.int16, device=self.device)
+        mutants = torch.zeros(len(recipes), _in_words(longest), dtype=torch.int16, device=self.device)
         step = rows_at_once(int(lengths.median()), self.device)
         # Rows that need the same stages are rendered together.
         is_moved = (timing.speeds != 1) | (timing.delays != 0) | (settings[:, PITCH] != 0)
@@ -191,30 +196,34 @@ class AudioMutator(Mutator):
             stages = bool(is_moved[alike[0]]), bool(is_filtered[alike[0]])
             for rows in alike.split(step):
                 part = self._render(recipes[rows], settings[rows], _Timing(*(v[rows] for v in timing)), *stages)
-                # As 64-bit words, because rows are copied value by value.
-                words = pad(part, (0, -part.shape[1] % 4)).view(torch.int64)
+                words = part.view(torch.int64)
                 mutants.view(torch.int64)[:, : words.shape[1]].index_copy_(0, rows, words)
         return Batch(mutants[:, :longest], lengths)
 
     def _render(self, recipes: Recipes, settings: Tensor, timing: _Timing, is_moved: bool, is_filtered: bool) -> Tensor:
-        origins, shares, length = recipes.origins, recipes.parameters, int(timing.lengths.max())
+        origins, shares = recipes.origins, recipes.parameters
+        shortest, length = int(timing.lengths.min()), _in_words(int(timing.lengths.max()))
+        inside = (timing.lengths[:, None] - shortest).float() - torch.arange(length - shortest, device=self.device)
+        inside.clamp_(0, 1)
+
+        def cut(waves: Tensor) -> Tensor:
+            waves[:, shortest:].mul_(inside)
+            return waves
+
         if is_moved:
             waves = self._player.play(origins, settings[:, PITCH], timing.speeds, timing.delays, length)
         else:
-            waves = pad_sequence([self._waves[origin] for origin in origins.tolist()], batch_first=True).float()
-        inside = (timing.lengths[:, None].float() - torch.arange(float(length), device=self.device)).clamp_(0, 1)
+            waves = self._reel.unfold(0, length, 1).index_select(0, self._starts[origins]).float()
         if is_filtered:
             low_pass = settings[:, LOW_PASS].masked_fill(shares[:, LOW_PASS] == 0, torch.inf)
             high_pass = settings[:, HIGH_PASS] * shares[:, HIGH_PASS].sign()
-            waves = self._acoustics.apply(
-                waves.mul_(inside), low_pass, high_pass, settings[:, REVERB], shares[:, ROOM].long()
-            )
-        waves = waves * inside
+            waves = self._acoustics.apply(cut(waves), low_pass, high_pass, settings[:, REVERB], shares[:, ROOM].long())
+        cut(waves)
         if len(rows_where(shares[:, NOISE])):
-            noise = self._noise(shares[:, NOISE_DRAW], length).mul_(inside)
+            noise = cut(self._noise(shares[:, NOISE_DRAW], length))
             level = 10 ** (-settings[:, NOISE] / 20) * shares[:, NOISE].sign()
             waves.addcmul_(noise, (level * waves.norm(dim=1) / noise.norm(dim=1).clamp_(min=1e-6))[:, None])
-        return waves.mul_(self._gains(origins, settings)[:, None]).round_().clamp_(-_LOUDEST - 1, _LOUDEST).short()
+        return (waves * self._gains(origins, settings)[:, None]).round_().clamp_(-_LOUDEST - 1, _LOUDEST).short()
 
     def _noise(self, draws: Tensor, length: int) -> Tensor:
         if self._clips is None:
@@ -238,3 +247,8 @@ class AudioMutator(Mutator):
         is_used[:, SPEED] &= timing.speeds != 1
         is_used[:, [VOLUME, SHIFT]] &= settings[:, [VOLUME, SHIFT]] != 0
         return self._dials.describe(is_used, settings)
+
+
+def _in_words(samples: int) -> int:
+    """Rounded up to whole 64-bit words. Rows are copied value by value, which is quicker with fewer values."""
+    return -(-samples // 4) * 4
