@@ -54,6 +54,7 @@ class Tracer:
         batch_size: int | None,
         names: Collection[str] = (),
         unpad: Callable[[Trace], Trace] | None = None,
+        unpads_neurons: bool = True,
     ) -> tuple[Any, Signals]:
         """The result of `call`, which runs the model in any way, and the signals.
 
@@ -78,7 +79,9 @@ class Tracer:
         gates = _gates_among(names)
         with ExitStack() as taps:
             if "neurons" in names:
-                read_neurons = taps.enter_context(self.watching_neurons(batch_size, unpad is not None))
+                read_neurons = taps.enter_context(
+                    self.watching_neurons(batch_size, unpads_neurons and unpad is not None)
+                )
             if self.layer.tap == "module":
                 taps.enter_context(tap_modules(self._modules, listen))
             if self.needs_inference_mode(names):

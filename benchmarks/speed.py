@@ -81,14 +81,13 @@ def on_one_core(subject: str, rows: list[str], seconds: float) -> dict[str, Cell
 
         def campaign(row: str) -> Cell:
             settings = {"shrink": 0, **_settings(row, subject, config)}
-            time = seconds / 2 if row in CRITERIA else seconds
             if (has_peers := "peers" in settings) not in bares:
                 fuzzer.run(config, folder / f"{row}-bare", executions=1, workers=0, set=settings)
                 bares[has_peers] = Bare(folder / f"{row}-bare")
             ways = [False, True] if _needs_gradient(row) else [False]
             # Before and after, because a shared machine's speed drifts within seconds.
             before = [bares[has_peers].seconds_each(with_backward) for with_backward in ways]
-            status = fuzzer.run(config, folder / row, time=time, workers=0, set=settings)
+            status = fuzzer.run(config, folder / row, time=seconds, workers=0, set=settings)
             after = [bares[has_peers].seconds_each(with_backward) for with_backward in ways]
             with read_campaign(folder / row) as reader:
                 passes = reader.counters().backward // 2
@@ -179,7 +178,7 @@ def main(
     row: Annotated[
         list[str] | None, typer.Option(help="Ray, exact (auto without scouting), a strategy, a criterion or a command.")
     ] = None,
-    time: Annotated[float, typer.Option(help="Seconds for a strategy; half for a criterion, and twice on Ray.")] = 10,
+    time: Annotated[float, typer.Option(help="Seconds for a campaign; twice as many on Ray.")] = 10,
 ) -> None:
     names, rows = subject or list(subjects.SUBJECTS), row or ROWS
     local = partial(on_one_core, rows=[each for each in rows if each != RAY], seconds=time)

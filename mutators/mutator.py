@@ -35,8 +35,8 @@ class Context:
     """Reads further inputs of the same kind from where an option says."""
     sample: Callable[[], Items] | None = None
     """Some training inputs."""
-    lookups: Callable[[Items], list[Any]] | None = None
-    """The arrays of positions that the model looks up in tables, for a batch of inputs."""
+    categories: Callable[[Any, list[int]], list[int]] | None = None
+    """From some rows of a table and some of its features, to those that the model takes as categories."""
 
 
 class Part(NamedTuple):

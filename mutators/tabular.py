@@ -78,10 +78,9 @@ class TabularMutator(Steerable):
         rules = {places[key.casefold()]: rule for key, rule in options.rules.items()}
         features = [_limits(names[at], sample[..., at].ravel(), rules.get(at), options.radius) for at in range(count)]
         wholes = [at for at, feature in enumerate(features) if feature["integer"] and feature["up"] and at not in rules]
-        if wholes and context.lookups is not None:
+        if wholes and context.categories is not None:
             rows = sample[np.random.RandomState(0).permutation(len(sample))[:_ROWS_TRIED]].astype(np.float32)
-            lookups = context.lookups(rows)
-            for at in (at for at in wholes if any(_is_among(rows[..., at], each) for each in lookups)):
+            for at in context.categories(rows, wholes):
                 features[at] |= {"down": 0.0, "up": 0.0, "category": True}
         return [features[at % count] | {"name": name} for at, name in enumerate(names)]
 
@@ -172,16 +171,6 @@ class TabularMutator(Steerable):
             for row in (mutants - rows).nan_to_num_(0).tolist()
         )
         return [{"shift": shift} if shift else {} for shift in shifts]
-
-
-def _is_among(values: Any, positions: Any) -> bool:
-    """Whether a column of the positions is these values, give or take an offset. A series may look up only once."""
-    for wanted in (values.ravel(), values.reshape(len(values), -1)[:, 0]):
-        if np.ptp(wanted) and positions.size and positions.size % len(wanted) == 0:
-            offsets = positions.reshape(len(wanted), -1) - wanted[:, None]
-            if (offsets == offsets[0]).all(0).any():
-                return True
-    return False
 
 
 def _limits(name: str, values: Any, given: Rule | None, radius: float) -> dict[str, Any]:

@@ -4,8 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import fuzzer
+from fuzzer.config import Config
+from fuzzer.model.lookups import categories
+from fuzzer.model.target import Target
+from fuzzer.project import Project
 from tests.support import ROOT, assert_reproducible, run
 
 MODELS = """
@@ -55,6 +60,30 @@ def test_a_category_stays_put_and_a_repair_shows_its_error(folder):
     assert (failures["x"][:, 0] == np.loadtxt("t.csv", delimiter=",", skiprows=1)[failures["seed"], 0]).all()
     repair = fuzzer.repair(folder / "c", folder / "r.safetensors", steps=8, executions=500)
     assert repair.before.error == pytest.approx(0, abs=1e-6) and repair.after.error > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("positions", "steps", "odd_value", "expected"),
+    [
+        (lambda x: [x[:, 0], x[:, 1]], (), 99, [0, 1]),
+        (lambda x: [x[:, 0].nan_to_num(0)], (), np.nan, [0]),
+        (lambda x: [x[:, 0].clamp(max=29), x[:, 2] % 7], (), 0, [0, 2]),
+        (lambda x: [x[:, :2] + torch.tensor([0, 10])], (), 0, [0, 1]),
+        (lambda x: [x[:, 0] // 8, x[:, 1] > 20], (), 0, []),
+        (lambda x: [x.transpose(0, 1)[..., 1].T, x[:, -1, 2]], (30,), 0, [1, 2]),
+        (lambda x: [x[:, 0, :2], x[..., 2] // 8], (30,), 0, [0, 1]),
+    ],
+    ids=["a bad row", "missing", "folded", "offsets", "bins", "series", "static"],
+)
+def test_categories_are_told_by_their_lookups(folder, positions, steps, odd_value, expected):
+    class Model(torch.nn.Embedding):
+        def forward(self, rows):
+            return torch.cat([super(Model, self).forward(each.long()).flatten(1) for each in positions(rows)], 1)
+
+    rows = np.random.default_rng(0).integers(40, size=(60, *steps, 3)).astype(np.float32)
+    rows[7, ..., 0] = odd_value
+    target = Target(Project(Config(model="", kind="tabular", seeds=""), folder), torch.device("cpu"), [Model(50, 2)])
+    assert categories(target, rows, [0, 1, 2]) == expected
 
 
 @pytest.mark.parametrize("strategy", ["auto", "bim"])

@@ -137,3 +137,28 @@ def test_padding_changes_neither_the_neurons_nor_their_gradients(shared, criteri
         alone = run([clip])
         assert torch.allclose(neurons[row], alone[0][0], atol=1e-4)
         assert torch.allclose(gradients[row, :, : len(clip)], alone[1][0], atol=1e-3 * alone[1].abs().max())
+
+
+_LISTENER = """
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.front, self.rnn = nn.Conv1d(1, {channels}, {hop}, {hop}), nn.GRU({channels}, 8, batch_first=True)
+        self.pool, self.head = nn.AvgPool1d(80 // {hop}), nn.Linear(8, 3)
+
+    def forward(self, waves, lengths):
+        states = self.rnn(self.pool(self.front(waves[:, None])).mT)[0]
+        return self.head(states[range(len(waves)), lengths // 80 - 1])
+"""
+
+
+@pytest.mark.parametrize(("channels", "hop", "batching"), [(4, 80, "padded"), (4, 40, "equal"), (200, 80, "equal")])
+def test_neurons_share_padded_batches_only_where_that_is_exact_and_cheap(tmp_path, channels, hop, batching):
+    (tmp_path / "model.py").write_text(_LISTENER.format(channels=channels, hop=hop))
+    torch.manual_seed(0)
+    np.save(tmp_path / "seeds.npy", (torch.rand(6, 1600) / 2).numpy())
+    config = Config(model="model.py:Model", kind="audio", seeds="seeds.npy", sample_rate=8000)
+    assert load_subject(Project(config, tmp_path)).runner.batching == "padded"
+    assert load_subject(Project(config, tmp_path).changed(strategy="dlfuzz")).runner.batching == batching

@@ -94,13 +94,14 @@ class Runner:
             if objective is None and not readings:
                 return Execution(self.target.outputs(chunk))
             if objective is None:
-                (outputs, traces), gradients = self.target.run(chunk, signals), None
+                (outputs, traces), gradients = self.target.run(chunk, signals, is_mixed), None
             else:
                 values = partial(objective.values, torch.tensor(rows, device=self.target.device))
-                outputs, traces, gradients = self.target.differentiate(chunk, signals, values)
+                outputs, traces, gradients = self.target.differentiate(chunk, signals, values, is_mixed)
             return Execution(outputs, [summarise(traces[signal]) for signal, summarise in readings], {}, gradients)
 
         signals = list(dict.fromkeys(reading.signal for reading in readings))
+        is_mixed = self.batching == "padded"
         order: list[int] = []
         parts: list[Execution] = []
         with self.target.running():
@@ -139,7 +140,7 @@ class Runner:
         """Whole signals, chunk by chunk and in any order. Inputs that raise, or give NaN, are left out."""
 
         def step(chunk: Batch, rows: Sequence[int]) -> Execution:
-            outputs, traces = self.target.run(chunk, names)
+            outputs, traces = self.target.run(chunk, names, self.batching == "padded")
             return Execution(outputs, [traces[name] for name in wanted])
 
         wanted = list(dict.fromkeys(["h", *names]))

@@ -159,23 +159,28 @@ class Target:
         with self.running():
             return self.read(self.forward(self.prepare(batch)), batch)
 
-    def run(self, batch: Batch, signals: Collection[str] = ()) -> tuple[Outputs, Signals]:
+    def run(self, batch: Batch, signals: Collection[str] = (), is_mixed: bool = True) -> tuple[Outputs, Signals]:
+        """`is_mixed` says that inputs of unequal lengths share batches, so that neurons must allow for padding."""
         with self.running():
-            return self._traced(batch, self.prepare(batch), signals)
+            return self._traced(batch, self.prepare(batch), signals, is_mixed)
 
     def differentiate(
-        self, batch: Batch, signals: Collection[str], values: Callable[[Any, Trace | None], Tensor]
+        self,
+        batch: Batch,
+        signals: Collection[str],
+        values: Callable[[Any, Trace | None], Tensor],
+        is_mixed: bool = True,
     ) -> tuple[Outputs, Signals, Tensor]:
         """Also gives the gradients of the `values` that follow from the outputs and any `neurons` signal."""
-        apart = self.run(batch, signals) if self._tracer.needs_inference_mode(signals) else None
+        apart = self.run(batch, signals, is_mixed) if self._tracer.needs_inference_mode(signals) else None
         with self.running(), differentiating(self.models):
             inputs: Any = batch.for_model()
             # Copies, so that the model may work in place, and may keep the lengths for its backward pass.
             call = self.prepare(batch, inputs.requires_grad_().clone())
             if apart is None:
-                outputs, traces = self._traced(batch, call, signals)
+                outputs, traces = self._traced(batch, call, signals, is_mixed)
             elif "neurons" in signals:
-                with self._tracer.watching_neurons(len(batch), call.is_padded) as read_neurons:
+                with self._tracer.watching_neurons(len(batch), is_mixed and call.is_padded) as read_neurons:
                     outputs = self.read(self.forward(call), batch)
                 traces = {"neurons": read_neurons(apart[1]["h"])}
             else:
@@ -187,10 +192,10 @@ class Target:
         detached = {name: Trace(trace.states.detach(), trace.lengths) for name, trace in traces.items()}
         return outputs.detach(), detached, gradients
 
-    def _traced(self, batch: Batch, call: Call, signals: Collection[str]) -> tuple[Outputs, Signals]:
+    def _traced(self, batch: Batch, call: Call, signals: Collection[str], is_mixed: bool) -> tuple[Outputs, Signals]:
         unpad = partial(self._without_padding, call=call, batch=batch) if call.is_padded else None
         with self._casting():
-            output, traces = self._tracer.trace(lambda: self.forward(call), len(batch), signals, unpad)
+            output, traces = self._tracer.trace(lambda: self.forward(call), len(batch), signals, unpad, is_mixed)
         return self.read(output, batch), traces
 
     def forward(self, call: Call) -> list[Any]:
@@ -231,7 +236,8 @@ class Target:
         self._steps_by_length[max(lengths)] = steps
         for row, length in enumerate(lengths):
             if length not in self._steps_by_length:
-                self._steps_by_length[length] = int(self.run(batch[[row]])[1]["h"].steps)
+                with torch.autocast("cpu", enabled=False):  # Or a rough run's would reach the preprocessing.
+                    self._steps_by_length[length] = int(self.run(batch[[row]])[1]["h"].steps)
         known = torch.tensor([self._steps_by_length[length] for length in lengths], device=self.device)
         return Trace(trace.states, known.clamp_(max=steps))
 

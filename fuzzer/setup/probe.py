@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from abstraction import AbstractionError, Layer, Trace
+from abstraction.neurons import SCALED
 from fuzzer.data.source import Block, Source
 from fuzzer.errors import UserError, explain
 from fuzzer.model.runner import Execution, Reading, Runner
@@ -14,6 +15,8 @@ from mutators import Batch, Item, Items, Mutator
 from mutators.batch import batchable
 
 _MOST_SHAPES_TRIED = 4
+# Allowing for padding keeps every layer's output, where batches are sized for the traced one's.
+_MOST_NEURONS_PER_UNIT = 16
 _HINTS = {
     "image": ", or set 'size' or 'channels'",
     "video": ", or set 'size' or 'frames'",
@@ -163,12 +166,19 @@ def allow_for_neurons(runner: Runner, originals: Items) -> None:
     """They are averaged over each layer's steps, and not in every layer can padding be told from the rest."""
     if runner.batching != "padded" or runner.example.has_one_shape:
         return
-    target, ordered, readings = runner.target, sorted(originals, key=len), [Reading(), Reading("neurons")]
-    batch = Batch.of([ordered[-1], ordered[len(ordered) // 2], ordered[0]], target.device)
-    alone = Runner(target, runner.example, "alone", 1).run(batch, readings)
-    if not alone.errors and len(alone.summaries[0].steps.unique()) > 1 and not _refusal(target, batch):
+    target, longest = runner.target, max(originals, key=len)
+    # Mutants may need far more padding than the seeds do.
+    inputs = sorted([longest, longest[: len(longest) // 2 + 1], min(originals, key=len)], key=len, reverse=True)
+    batch = Batch.of(inputs, target.device)
+    alone = Runner(target, runner.example, "alone", 1).run(batch, [Reading(), Reading("neurons")])
+    states, neurons = alone.summaries
+    is_narrow = neurons.states.shape[1] <= _MOST_NEURONS_PER_UNIT * states.states.shape[2]
+    if is_narrow and not alone.errors and len(states.steps.unique()) > 1 and not _refusal(target, batch):
         outputs, signals = target.run(batch, ["neurons"])
-        if agree(alone, Execution(outputs, [signals["h"], signals["neurons"]]), target.rounding):
+        together = Execution(outputs, [signals["h"], signals["neurons"]])
+        # Scaled, so that a layer with large values hides nothing in the others.
+        scaled = neurons.states[..., SCALED], signals["neurons"].states[..., SCALED]
+        if agree(alone, together, target.rounding) and _close(*scaled, target.rounding):
             return
     runner.batching = "equal"
 

@@ -19,7 +19,7 @@ from fuzzer.data.source import Block, Source
 from fuzzer.engine.pace import Pace
 from fuzzer.errors import ONCE, UserError, blaming_own_parts
 from fuzzer.model.calling import Outputs
-from fuzzer.model.lookups import lookups
+from fuzzer.model.lookups import categories
 from fuzzer.model.precision import full_precision
 from fuzzer.model.runner import Execution, Runner
 from fuzzer.model.target import Target, choose_device
@@ -203,7 +203,7 @@ def mutation_context(target: Target, sources: dict[str, Source]) -> Context:
     def sample() -> Items:
         return next(sources.get("train", seeds).blocks(_SAMPLE, config)).items
 
-    return Context(config.sample_rate, seeds.form.features, project.path, read, sample, partial(lookups, target))
+    return Context(config.sample_rate, seeds.form.features, project.path, read, sample, partial(categories, target))
 
 
 def _usable_seeds(

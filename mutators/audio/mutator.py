@@ -188,13 +188,16 @@ class AudioMutator(Mutator):
         lengths = timing.lengths.cpu()
         longest = int(lengths.max())
         mutants = torch.zeros(len(recipes), _in_words(longest), dtype=torch.int16, device=self.device)
-        step = rows_at_once(int(lengths.median()), self.device)
         # Rows that need the same stages are rendered together.
         is_moved = (timing.speeds != 1) | (timing.delays != 0) | (settings[:, PITCH] != 0)
         is_filtered = recipes.parameters[:, [LOW_PASS, HIGH_PASS, REVERB]].any(1)
-        for alike in split_by_key(4 * (settings[:, REVERB] > 0) + 2 * is_filtered + is_moved):
+        order = timing.lengths.argsort(descending=True, stable=True)
+        for places in split_by_key((4 * (settings[:, REVERB] > 0) + 2 * is_filtered + is_moved)[order]):
+            alike = order[places]
             stages = bool(is_moved[alike[0]]), bool(is_filtered[alike[0]])
-            for rows in alike.split(step):
+            while len(alike):
+                step = rows_at_once(int(timing.lengths[alike[0]]), self.device)
+                rows, alike = alike[:step], alike[step:]
                 part = self._render(recipes[rows], settings[rows], _Timing(*(v[rows] for v in timing)), *stages)
                 words = part.view(torch.int64)
                 mutants.view(torch.int64)[:, : words.shape[1]].index_copy_(0, rows, words)
