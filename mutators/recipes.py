@@ -72,7 +72,7 @@ def weighted_choice(weights: Tensor, count: int, generator: torch.Generator) -> 
     cumulative = weights.double().cumsum(0)
     order = torch.randperm(count, generator=generator, device=generator.device)
     marks = torch.arange(count, device=generator.device) + uniform(generator, 1).double()
-    # Shuffled afterwards, because marks that come in order are found several times as quickly.
+    # Shuffled afterwards, so that neighbouring searches take the same path.
     chosen = torch.searchsorted(cumulative, marks * (cumulative[-1] / max(count, 1)), right=True)
     return chosen.clamp_(max=len(weights) - 1).take(order)
 

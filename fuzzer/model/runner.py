@@ -89,19 +89,22 @@ class Runner:
         self.example = example[:1]
         self.batching = batching
 
+    @property
+    def _is_mixed(self) -> bool:
+        return self.batching == "padded"
+
     def run(self, batch: Batch, readings: Sequence[Reading], objective: Objective | None = None) -> Execution:
         def step(chunk: Batch, rows: Sequence[int]) -> Execution:
             if objective is None and not readings:
                 return Execution(self.target.outputs(chunk))
             if objective is None:
-                (outputs, traces), gradients = self.target.run(chunk, signals, is_mixed), None
+                (outputs, traces), gradients = self.target.run(chunk, signals, self._is_mixed), None
             else:
                 values = partial(objective.values, torch.tensor(rows, device=self.target.device))
-                outputs, traces, gradients = self.target.differentiate(chunk, signals, values, is_mixed)
+                outputs, traces, gradients = self.target.differentiate(chunk, signals, values, self._is_mixed)
             return Execution(outputs, [summarise(traces[signal]) for signal, summarise in readings], {}, gradients)
 
         signals = list(dict.fromkeys(reading.signal for reading in readings))
-        is_mixed = self.batching == "padded"
         order: list[int] = []
         parts: list[Execution] = []
         with self.target.running():
@@ -140,7 +143,7 @@ class Runner:
         """Whole signals, chunk by chunk and in any order. Inputs that raise, or give NaN, are left out."""
 
         def step(chunk: Batch, rows: Sequence[int]) -> Execution:
-            outputs, traces = self.target.run(chunk, names, self.batching == "padded")
+            outputs, traces = self.target.run(chunk, names, self._is_mixed)
             return Execution(outputs, [traces[name] for name in wanted])
 
         wanted = list(dict.fromkeys(["h", *names]))
